@@ -84,6 +84,16 @@ public class Peer {
                 }
                 return found;
             }
+            case "payloads": {
+                ServiceDiscovery<?> typed = ServiceDiscoveryBuilder.builder(Class.forName(args[1])).client(client).basePath(path).build();
+                List<Object> found = new ArrayList<>();
+                try {
+                    for (ServiceInstance<?> it : typed.queryForInstances(args[0])) found.add(it.getPayload());
+                } catch (IOException | ClassCastException unreadable) {
+                    return "unreadable";
+                }
+                return found;
+            }
             case "join":
                 group = new GroupMember(client, path, args[0], args[1].getBytes(UTF_8));
                 group.start();
