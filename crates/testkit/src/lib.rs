@@ -18,13 +18,15 @@
 //! |---|---|
 //! | A server to stop, restart or count on | [`TestServer::start`] |
 //! | A server for many quick tests | [`TestServer::shared`] and [`unique_path`] |
-//! | Failover, and cuts between servers | [`TestEnsemble`] |
-//! | A bad link, or a lost reply | [`Proxy`] |
+//! | Failover, and cuts or stalls between servers | [`TestEnsemble`] |
+//! | An observer behind an ObserverMaster | [`TestEnsemble::start_with_observer`] |
+//! | A bad or slow link, or a lost reply | [`Proxy`] |
 //! | An expired session | [`TestServer::expire_session`] |
 //! | To wait without sleeping | [`eventually`] |
 //!
 //! Everything listens on loopback only, and servers die with the test process, even if it is
-//! killed. The crate needs a Unix system.
+//! killed. The crate needs a Unix system, and real time: it refuses to run while tokio's clock is
+//! paused. `zk-recipes-sim` is for such tests.
 //!
 //! # Finding ZooKeeper
 //!
@@ -39,6 +41,7 @@ mod error;
 mod expire;
 mod install;
 mod jvm;
+mod observer;
 mod port;
 mod proxy;
 mod server;
@@ -46,7 +49,8 @@ mod wait;
 
 pub use ensemble::TestEnsemble;
 pub use error::Error;
-pub use proxy::{Op, Proxy};
+pub use observer::TestObserver;
+pub use proxy::{Direction, Op, Proxy};
 pub use server::{ServerBuilder, TestServer, unique_path};
 pub use wait::eventually;
 

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use crate::jvm::Jvm;
 use crate::port::Port;
-use crate::wait::{patiently, until};
+use crate::wait::{patiently, require_real_time, until};
 use crate::{Error, Proxy, Result, expire, lock};
 
 /// A path that no other test uses, for tests that share a server.
@@ -89,7 +89,8 @@ impl ServerBuilder {
     ///
     /// # Errors
     ///
-    /// If ZooKeeper or Java is missing (with instructions), or the server exits (with its log).
+    /// If ZooKeeper or Java is missing (with instructions), the server exits (with its log), or
+    /// tokio's clock is paused.
     pub async fn start(self) -> Result<TestServer> {
         let server = self.prepare()?;
         server.restart().await?;
@@ -149,6 +150,7 @@ impl TestServer {
     /// [`unique_path`], give each its own [`proxy`](Self::proxy), and do not stop it.
     pub async fn shared() -> Result<&'static Self> {
         static SHARED: OnceCell<TestServer> = OnceCell::const_new();
+        require_real_time()?;
         SHARED.get_or_try_init(Self::start).await
     }
 
@@ -214,6 +216,7 @@ impl TestServer {
 
     /// The answer to a four-letter command such as `mntr`.
     pub async fn command(&self, word: &str) -> Result<String> {
+        require_real_time()?;
         let asking = async {
             let mut stream = TcpStream::connect(self.address()).await?;
             stream.write_all(word.as_bytes()).await?;
@@ -255,6 +258,7 @@ impl TestServer {
     }
 
     pub(crate) fn launch(&self) -> Result<()> {
+        require_real_time()?;
         self.stop();
         *lock(&self.jvm) = Some(Jvm::spawn(self.folder.path(), &self.jvm_flags)?);
         Ok(())
@@ -285,7 +289,7 @@ impl TestServer {
         until("the TLS port opens", || async { TcpStream::connect(address).await.is_ok() }).await
     }
 
-    /// `leader`, `follower` or `standalone`, while the server serves.
+    /// `leader`, `follower`, `observer` or `standalone`, while the server serves.
     pub(crate) async fn mode(&self) -> Option<String> {
         self.field("srvr", "Mode: ").await.ok()
     }

@@ -1,4 +1,6 @@
-use std::time::Duration;
+//! Waiting for conditions, with a limit, on a clock that real servers keep too.
+
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -23,7 +25,7 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) ->
             tokio::time::sleep(PAUSE).await;
         }
     };
-    patiently(what, polling).await
+    within_patience(what, polling).await
 }
 
 /// Like [`eventually`], whose async closure would keep the caller's future from being `Send`.
@@ -39,7 +41,31 @@ pub(crate) async fn until<F: Future<Output = bool>>(
     patiently(what, polling).await
 }
 
+/// Waits for something that a real server has to do.
 pub(crate) async fn patiently<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
+    require_real_time()?;
+    within_patience(what, future).await
+}
+
+/// A paused clock jumps to the next timer whenever the test waits for a socket, so every timeout
+/// would fire at once and blame the server.
+pub(crate) fn require_real_time() -> Result<()> {
+    // tokio has no call that tells, but a paused clock stands still while the real one moves.
+    let (before, real) = (tokio::time::Instant::now(), Instant::now());
+    while real.elapsed().is_zero() {
+        std::hint::spin_loop();
+    }
+    if tokio::time::Instant::now() > before {
+        return Ok(());
+    }
+    Err(Error(
+        "tokio's clock is paused, and a real ZooKeeper server needs real time. Remove \
+         `start_paused` or `tokio::time::pause()`, or test on simulated servers with `zk-recipes-sim`"
+            .into(),
+    ))
+}
+
+async fn within_patience<T>(what: &str, future: impl Future<Output = T>) -> Result<T> {
     tokio::time::timeout(PATIENCE, future)
         .await
         .map_err(|_| Error(format!("waited {PATIENCE:?} in vain until {what}")))

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use socket2::SockRef;
 
-use super::Op;
 use super::faults::{Faults, Loss};
+use super::{Direction, Op};
 
 /// Messages in transit in one direction, beyond which the sender has to wait.
 const IN_TRANSIT: usize = 1024;
@@ -24,12 +24,6 @@ pub(super) enum Protocol {
     Peer {
         alias: Option<(SocketAddr, SocketAddr)>,
     },
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Direction {
-    ToServer,
-    ToCaller,
 }
 
 /// Bytes, and when they are due at the other side.
@@ -83,9 +77,10 @@ impl Connection {
     }
 
     fn relay(&self, address: SocketAddr) -> io::Result<()> {
-        if !self.faults.pass() {
+        if !self.faults.pass(Direction::ToServer) {
             return Ok(());
         }
+        let address = self.faults.state().redirect.unwrap_or(address);
         let server = self.dial(address)?;
         let server = self.server.get_or_init(|| server);
         server.set_nodelay(true)?;
@@ -93,11 +88,11 @@ impl Connection {
         thread::scope(|scope| {
             for (from, to, direction) in [
                 (&self.caller, server, Direction::ToServer),
-                (server, &self.caller, Direction::ToCaller),
+                (server, &self.caller, Direction::ToClient),
             ] {
                 let (sender, receiver) = sync_channel(IN_TRANSIT);
                 scope.spawn(move || self.receive(from, direction, &sender));
-                scope.spawn(move || self.deliver(&receiver, to));
+                scope.spawn(move || self.deliver(&receiver, direction, to));
             }
         });
         Ok(())
@@ -130,15 +125,33 @@ impl Connection {
         }
     }
 
-    fn deliver(&self, parcels: &Receiver<Parcel>, mut to: &TcpStream) {
+    fn deliver(&self, parcels: &Receiver<Parcel>, direction: Direction, to: &TcpStream) {
         for (due, bytes) in parcels {
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            if !self.faults.pass() || to.write_all(&bytes).is_err() {
+            if self.carry(&bytes, direction, to).is_err() {
                 break;
             }
         }
-        self.faults.pass();
+        self.faults.pass(direction);
         self.close();
+    }
+
+    /// Writes one message, as fast as its lane allows.
+    fn carry(&self, mut bytes: &[u8], direction: Direction, mut to: &TcpStream) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let (length, due) =
+                self.faults.state().lane(direction).book(bytes.len(), Instant::now());
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if !self.faults.pass(direction) {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            // Counted first, so that whoever has the bytes finds them in the count.
+            self.faults.state().lane(direction).carried += length as u64;
+            let (piece, rest) = bytes.split_at(length);
+            to.write_all(piece)?;
+            bytes = rest;
+        }
+        Ok(())
     }
 
     fn read_message(&self, reader: &mut BufReader<&TcpStream>) -> io::Result<Vec<u8>> {
@@ -161,13 +174,14 @@ impl Connection {
                 replace(bytes, real.to_string().as_bytes(), alias.to_string().as_bytes());
             }
             (Protocol::Client, Direction::ToServer, true) => {
+                let mut state = self.faults.state();
                 if let Some(session) = bytes.get_mut(20..28).filter(|session| **session != [0; 8])
-                    && std::mem::take(&mut self.faults.state().swap_session)
+                    && (std::mem::take(&mut state.swap_session) || state.never_resume)
                 {
                     session.fill(0);
                 }
             }
-            (Protocol::Client, Direction::ToCaller, true) => {
+            (Protocol::Client, Direction::ToClient, true) => {
                 let session =
                     field(bytes, 12).map(i64::from_be_bytes).filter(|session| *session != 0);
                 self.faults.state().sessions.extend(session);
@@ -182,7 +196,7 @@ impl Connection {
                     None => {}
                 }
             }
-            (Protocol::Client, Direction::ToCaller, false) => {
+            (Protocol::Client, Direction::ToClient, false) => {
                 return int(bytes, 4).is_none_or(|xid| xid <= 0 || xid != self.doomed.load(SeqCst));
             }
             _ => {}

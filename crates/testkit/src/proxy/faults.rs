@@ -1,11 +1,13 @@
 //! What the test has asked of a proxy, shared with its threads.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use super::Op;
 use super::connection::Connection;
+use super::lane::Lane;
+use super::{Direction, Op};
 use crate::lock;
 
 #[derive(Debug, Default)]
@@ -18,8 +20,11 @@ pub(super) struct Faults {
 pub(super) struct State {
     pub(super) gate: Gate,
     pub(super) delay: Duration,
+    pub(super) lanes: [Lane; 2],
+    pub(super) redirect: Option<SocketAddr>,
     pub(super) trap: Option<Trap>,
     pub(super) swap_session: bool,
+    pub(super) never_resume: bool,
     pub(super) requests: HashMap<Op, u64>,
     pub(super) sessions: BTreeSet<i64>,
     pub(super) opened: u64,
@@ -30,7 +35,6 @@ pub(super) struct State {
 pub(super) enum Gate {
     #[default]
     Open,
-    Silent,
     Cut,
     Gone,
 }
@@ -48,19 +52,33 @@ pub(super) enum Loss {
     Reply,
 }
 
+impl State {
+    pub(super) fn lane(&mut self, direction: Direction) -> &mut Lane {
+        &mut self.lanes[direction as usize]
+    }
+}
+
 impl Faults {
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
+    /// Moves the gate, which also ends any hold.
     pub(super) fn set_gate(&self, gate: Gate) {
-        self.state().gate = gate;
+        let mut state = self.state();
+        state.gate = gate;
+        state.lanes.iter_mut().for_each(|lane| lane.is_held = false);
         self.gate_moved.notify_all();
     }
 
-    /// Waits out a silence, and says whether traffic may pass.
-    pub(super) fn pass(&self) -> bool {
-        let state = self.gate_moved.wait_while(self.state(), |state| state.gate == Gate::Silent);
+    pub(super) fn set_held(&self, direction: Direction, is_held: bool) {
+        self.state().lane(direction).is_held = is_held;
+        self.gate_moved.notify_all();
+    }
+
+    /// Waits out a hold, and says whether traffic may pass.
+    pub(super) fn pass(&self, direction: Direction) -> bool {
+        let state = self.gate_moved.wait_while(self.state(), |state| state.lane(direction).is_held);
         state.is_ok_and(|state| state.gate == Gate::Open)
     }
 

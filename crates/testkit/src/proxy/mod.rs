@@ -1,6 +1,11 @@
+//! A relay in front of a server, which a test tells how to fail and asks what has passed.
+
 mod connection;
 mod faults;
+mod lane;
 mod op;
+#[cfg(test)]
+mod tests;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -8,8 +13,10 @@ use std::time::Duration;
 
 use self::connection::{Connection, Protocol};
 use self::faults::{Faults, Gate, Loss, Trap};
+pub use self::lane::Direction;
 pub use self::op::Op;
 use crate::port::Port;
+use crate::wait::require_real_time;
 use crate::{Result, expire};
 
 /// A link to one server that fails on demand. Connect through its address instead of the server's.
@@ -53,6 +60,7 @@ impl Proxy {
     }
 
     fn listen(port: Port, server: SocketAddr, protocol: Protocol) -> Result<Self> {
+        require_real_time()?;
         let listener = TcpListener::bind(port.address)?;
         let faults = Arc::new(Faults::default());
         let shared = Arc::clone(&faults);
@@ -89,7 +97,24 @@ impl Proxy {
 
     /// Passes nothing on, not even a close, until [`heal`](Self::heal) delivers it all late.
     pub fn silence(&self) {
-        self.faults.set_gate(Gate::Silent);
+        self.hold(Direction::ToServer);
+        self.hold(Direction::ToClient);
+    }
+
+    /// Like [`silence`](Self::silence), in one direction only.
+    pub fn hold(&self, direction: Direction) {
+        self.faults.set_held(direction, true);
+    }
+
+    /// Delivers what was held in one direction, and lets later traffic follow.
+    pub fn release(&self, direction: Direction) {
+        self.faults.set_held(direction, false);
+    }
+
+    /// Carries at most this many bytes a second in each direction, over all connections together. A
+    /// large message arrives gradually, and those behind it on its connection wait.
+    pub fn limit_bandwidth(&self, bytes_per_second: u64) {
+        self.set_bandwidth(Some(bytes_per_second));
     }
 
     /// Delays everything by this much in each direction, without limiting throughput.
@@ -97,8 +122,9 @@ impl Proxy {
         self.faults.state().delay = each_way;
     }
 
-    /// Ends a cut, a silence and a delay.
+    /// Ends a cut, a silence, a hold, a delay and a limit on bandwidth.
     pub fn heal(&self) {
+        self.set_bandwidth(None);
         self.delay(Duration::ZERO);
         self.faults.set_gate(Gate::Open);
     }
@@ -134,6 +160,21 @@ impl Proxy {
         self.faults.state().swap_session = true;
     }
 
+    /// Makes the server answer every reconnect with a new session, as ClickHouse Keeper does.
+    pub fn never_resume_sessions(&self) {
+        self.faults.state().never_resume = true;
+    }
+
+    /// Sends new connections to another server, as a load balancer may. Open ones stay where they are.
+    pub fn redirect(&self, server: SocketAddr) {
+        self.faults.state().redirect = Some(server);
+    }
+
+    /// How many bytes have been delivered in this direction.
+    pub fn bytes(&self, direction: Direction) -> u64 {
+        self.faults.state().lane(direction).carried
+    }
+
     /// How many requests of this kind have passed.
     pub fn requests(&self, op: Op) -> u64 {
         self.faults.state().requests.get(&op).copied().unwrap_or(0)
@@ -157,6 +198,10 @@ impl Proxy {
     /// Closes the dialling side only, so that the other side learns nothing during a silence.
     pub(crate) fn hang_up_on_callers(&self) {
         self.faults.connections().iter().for_each(|connection| connection.hang_up_on_caller());
+    }
+
+    fn set_bandwidth(&self, limit: Option<u64>) {
+        self.faults.state().lanes.iter_mut().for_each(|lane| lane.bytes_per_second = limit);
     }
 
     fn arm(&self, trap: Trap) {
