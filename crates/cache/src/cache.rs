@@ -1,5 +1,9 @@
+//! The handle to a cache. It starts the [`Engine`] that does the reading, and answers every call from
+//! the snapshots that the engine publishes.
+
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -8,6 +12,7 @@ use zk_recipes_core::recipe::{Reader, spawn};
 use zk_recipes_core::{Bytes, Client, Error, ErrorKind, Result, Updates};
 
 use crate::engine::{Engine, Waiter};
+use crate::publisher::{Progress, Publisher};
 use crate::scope::Scope;
 use crate::{Change, Entry, Snapshot, Status, Value, changes};
 
@@ -18,6 +23,7 @@ pub struct Cache<T = Bytes>(Arc<Shared<T>>);
 struct Shared<T> {
     path: String,
     snapshots: watch::Receiver<Snapshot<T>>,
+    progress: Arc<Progress>,
     reader: Reader,
     waiters: mpsc::UnboundedSender<Waiter>,
     _engine: AbortOnDropHandle<()>,
@@ -27,21 +33,22 @@ impl<T: Value> Cache<T> {
     pub(crate) fn start(client: &Client, scope: Scope) -> Result<Self> {
         let watch = client.watch_to_depth(&scope.root, scope.depth)?;
         let (path, reader) = (scope.root.clone(), watch.reader());
-        let (publisher, snapshots) = watch::channel(Snapshot::empty());
+        let publisher = Publisher::new(scope.kind);
+        let (snapshots, progress) = publisher.subscribe();
         let (waiters, arriving) = mpsc::unbounded_channel();
         let engine = Engine::new(scope, watch, publisher)
             .run(arriving)
             .instrument(debug_span!("cache", path));
         let _engine = AbortOnDropHandle::new(spawn(client, engine));
-        Ok(Self(Arc::new(Shared { path, snapshots, reader, waiters, _engine })))
+        Ok(Self(Arc::new(Shared { path, snapshots, progress, reader, waiters, _engine })))
     }
 
     /// The current contents as [`Added`](Change::Added), then the status once it has loaded, and then
     /// each change. A slow subscriber sees changes merged, and holds up nothing.
     ///
-    /// The stream ends when the cache is dropped or the client closes.
+    /// The stream keeps the cache running, and ends when the client closes.
     pub fn changes(&self) -> Updates<Change<T>> {
-        changes::follow(self.0.snapshots.clone())
+        changes::follow(self.clone())
     }
 }
 
@@ -55,10 +62,10 @@ impl<T> Cache<T> {
     ///
     /// # Errors
     ///
-    /// `Closed` if the client closes first.
+    /// `Closed` if the client closes first, and `AuthFailed` if the server refuses its credentials.
     #[doc(alias = "initialized")]
     pub async fn ready(&self) -> Result<()> {
-        let mut snapshots = self.0.snapshots.clone();
+        let mut snapshots = self.subscribe();
         let loaded = snapshots.wait_for(|snapshot| snapshot.status != Status::Loading).await;
         loaded.map(drop).map_err(|_| self.stopped("load"))
     }
@@ -67,9 +74,14 @@ impl<T> Cache<T> {
     ///
     /// # Errors
     ///
-    /// `Closed` if the client closes first.
+    /// `Closed` if the client closes first, and `AuthFailed` if the server refuses its credentials.
     pub async fn catch_up(&self) -> Result<()> {
-        self.0.reader.catch_up().await.map_err(|_| self.stopped("catch up with"))?;
+        // The engine's error comes first, as a watch that has ended says only `Closed`.
+        let failed = |error: Error| match self.0.progress.failure.get() {
+            None if error.kind() != ErrorKind::Closed => error,
+            _ => self.stopped("catch up with"),
+        };
+        self.0.reader.catch_up().await.map_err(failed)?;
         let (waiter, published) = oneshot::channel();
         let _ = self.0.waiters.send(waiter);
         published.await.map_err(|_| self.stopped("catch up with"))
@@ -85,6 +97,18 @@ impl<T> Cache<T> {
         self.0.snapshots.borrow().clone()
     }
 
+    /// A number that rises whenever the contents change, before any reader can see the change.
+    ///
+    /// It takes no lock, so a hot path can use it to check that something which it has computed from
+    /// a [`snapshot`](Self::snapshot) still holds. Read it before taking that snapshot.
+    pub fn revision(&self) -> u64 {
+        self.0.progress.revision.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Snapshot<T>> {
+        self.0.snapshots.clone()
+    }
+
     pub(crate) fn look<R>(
         &self,
         path: &str,
@@ -94,7 +118,11 @@ impl<T> Cache<T> {
     }
 
     fn stopped(&self, operation: &'static str) -> Error {
-        Error::new(ErrorKind::Closed, operation, self.path()).because("the cache has stopped")
+        match self.0.progress.failure.get() {
+            Some(failure) => failure.clone(),
+            None => Error::new(ErrorKind::Closed, operation, self.path())
+                .because("the cache has stopped"),
+        }
     }
 }
 

@@ -1,12 +1,13 @@
-//! Change streams. Each compares the snapshot that it last told of with the newest, so it has no queue
-//! to grow.
+//! Turns a cache's snapshots into a stream of changes.
+//!
+//! Each subscriber keeps the last snapshot that it was given, and compares it with the newest. There is
+//! no queue, so a slow subscriber costs no memory and holds up nobody: it sees changes merged.
 
 use futures_util::{StreamExt, stream};
 use imbl::ordmap::DiffItem;
-use tokio::sync::watch;
 use zk_recipes_core::{Bytes, Updates};
 
-use crate::{Entry, Snapshot, Status, Value};
+use crate::{Cache, Entry, Snapshot, Status, Value};
 
 /// One step from what a subscriber has been told to what the cache holds.
 #[derive(Debug)]
@@ -27,14 +28,17 @@ pub enum Change<T = Bytes> {
     Status(Status),
 }
 
-pub(crate) fn follow<T: Value>(mut snapshots: watch::Receiver<Snapshot<T>>) -> Updates<Change<T>> {
+/// The stream owns a clone of `cache`, which therefore runs for as long as the stream is kept.
+pub(crate) fn follow<T: Value>(cache: Cache<T>) -> Updates<Change<T>> {
+    let mut snapshots = cache.subscribe();
     snapshots.mark_changed();
-    let rounds = stream::unfold((snapshots, Snapshot::empty()), async |(mut snapshots, told)| {
+    let start = (cache, snapshots, Snapshot::empty());
+    let batches = stream::unfold(start, async |(cache, mut snapshots, delivered)| {
         snapshots.changed().await.ok()?;
         let newest = snapshots.borrow_and_update().clone();
-        Some((stream::iter(between(&told, &newest)), (snapshots, newest)))
+        Some((stream::iter(between(&delivered, &newest)), (cache, snapshots, newest)))
     });
-    Updates::new(rounds.flatten())
+    Updates::new(batches.flatten())
 }
 
 fn between<T>(old: &Snapshot<T>, new: &Snapshot<T>) -> Vec<Change<T>> {
@@ -51,6 +55,7 @@ fn between<T>(old: &Snapshot<T>, new: &Snapshot<T>) -> Vec<Change<T>> {
     let has_missed_outage =
         old.status == Status::Live && new.status == Status::Live && old.outages != new.outages;
     changes.extend(has_missed_outage.then_some(Change::Status(Status::Stale)));
+    // Reversed, a missed outage comes first, and removed children come before their parents.
     changes.reverse();
     changes.append(&mut additions);
     changes.extend(

@@ -1,19 +1,20 @@
-//! The task behind every cache: turns a watch's hints into reads, and publishes the result.
+//! The task behind every cache.
+//!
+//! A watch says only which paths have changed. The engine collects those paths, reads them in one batch
+//! into its [`Replica`], and publishes the result. After a reconnect it reads everything, as events may
+//! have been missed. In between it runs the [`Audit`], for the changes that no watch reports.
 
-use std::collections::HashSet;
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
-use zk_recipes_core::{Watch, WatchEvent};
+use zk_recipes_core::{ErrorKind, Result, Watch, WatchEvent};
 
+use crate::Value;
+use crate::audit::Audit;
+use crate::publisher::Publisher;
 use crate::replica::Replica;
 use crate::scope::Scope;
-use crate::telemetry::Meter;
-use crate::{Snapshot, Status, Value};
-
-/// No watch reports a change of ACL, so nodes that may not be read are tried again this often.
-const DENIED_RETRY: Duration = Duration::from_secs(3);
 
 /// Answered once the cache is live and has published every event that its watch has queued.
 pub(crate) type Waiter = oneshot::Sender<()>;
@@ -21,117 +22,96 @@ pub(crate) type Waiter = oneshot::Sender<()>;
 pub(crate) struct Engine<T> {
     watch: Watch,
     replica: Replica<T>,
-    due: Due,
-    snapshots: watch::Sender<Snapshot<T>>,
-    meter: Meter,
+    state: State,
+    audit: Audit,
+    publisher: Publisher<T>,
 }
 
-/// What has to be read.
-enum Due {
-    /// The watch is not live, so reading would be in vain.
-    Nothing,
-    Everything,
-    Paths(HashSet<String>),
+enum State {
+    /// The watch is not live, so there is no point in reading.
+    Disconnected,
+    /// Events may have been missed, so everything has to be read.
+    Reloading,
+    /// The replica is up to date but for these paths. They are ordered, so that the same events always
+    /// give the same requests.
+    Following(BTreeSet<String>),
 }
 
 impl<T: Value> Engine<T> {
-    pub(crate) fn new(scope: Scope, watch: Watch, snapshots: watch::Sender<Snapshot<T>>) -> Self {
-        let meter = Meter::new(scope.kind);
-        Self {
-            replica: Replica::new(scope, watch.reader()),
-            watch,
-            due: Due::Nothing,
-            snapshots,
-            meter,
-        }
+    pub(crate) fn new(scope: Scope, watch: Watch, publisher: Publisher<T>) -> Self {
+        let replica = Replica::new(scope, watch.reader());
+        let audit = Audit::new(Instant::now(), fastrand::f64());
+        Self { watch, replica, state: State::Disconnected, audit, publisher }
     }
 
     pub(crate) async fn run(mut self, mut arriving: mpsc::UnboundedReceiver<Waiter>) {
-        let (mut waiters, mut retry_at) = (Vec::<Waiter>::new(), Instant::now() + DENIED_RETRY);
+        let mut waiters = Vec::<Waiter>::new();
         loop {
+            let is_following = matches!(self.state, State::Following(_));
             tokio::select! {
+                biased;
                 event = self.watch.next() => match event {
                     Some(event) => self.note(event),
-                    None => return,
+                    None => break,
                 },
                 Some(waiter) = arriving.recv() => waiters.push(waiter),
-                () = sleep_until(retry_at), if !self.replica.denied.is_empty() => {
-                    retry_at = Instant::now() + DENIED_RETRY;
-                    self.replica.denied.clone().into_iter().for_each(|path| self.note(WatchEvent::Changed(path)));
-                }
+                () = sleep_until(self.audit.due_at(&self.replica)), if is_following => {}
             }
+            // Waiters are taken first, so that the events that were queued before them are read too.
             waiters.extend(std::iter::from_fn(|| arriving.try_recv().ok()));
             while let Some(event) = self.watch.try_next() {
                 self.note(event);
             }
             if self.read().await {
-                self.publish_live();
+                self.publisher.live(&self.replica.nodes);
                 waiters.drain(..).for_each(|waiter| waiter.send(()).unwrap_or_default());
             } else {
-                self.publish_stale();
+                self.publisher.stale();
                 waiters.retain(|waiter| !waiter.is_closed());
             }
+        }
+        // A watch ends without saying why, but its reader then fails with the cause.
+        self.publisher.stale();
+        match self.watch.reader().catch_up().await {
+            Err(error) if error.kind() != ErrorKind::Closed => self.publisher.fail(error),
+            _ => {}
         }
     }
 
     fn note(&mut self, event: WatchEvent) {
-        match (event, &mut self.due) {
-            (WatchEvent::Live, _) => self.due = Due::Everything,
+        match (event, &mut self.state) {
+            (WatchEvent::Live, _) => self.state = State::Reloading,
             (WatchEvent::Stale, _) => {
-                self.due = Due::Nothing;
-                self.publish_stale();
+                self.state = State::Disconnected;
+                self.publisher.stale();
             }
             (
                 WatchEvent::Created(path) | WatchEvent::Changed(path) | WatchEvent::Deleted(path),
-                Due::Paths(paths),
+                State::Following(changed),
             ) => {
-                paths.insert(path);
+                changed.insert(path);
             }
             _ => {}
         }
     }
 
-    /// Reads what is due, and says whether the replica is up to date.
+    /// Reads what is due, and says whether the replica is up to date. After a failed read the watch
+    /// sends `Live` when it is time to try again.
     async fn read(&mut self) -> bool {
-        let read = match std::mem::replace(&mut self.due, Due::Nothing) {
-            Due::Nothing => return false,
-            Due::Everything => Box::pin(self.replica.reload()).await,
-            Due::Paths(paths) => Box::pin(self.replica.refresh(paths.into_iter().collect())).await,
+        let read = match std::mem::replace(&mut self.state, State::Disconnected) {
+            State::Disconnected => return false,
+            State::Reloading => Box::pin(self.replica.reload()).await,
+            State::Following(changed) => Box::pin(self.follow(changed)).await,
         };
         if read.is_ok() {
-            self.due = Due::Paths(HashSet::new());
+            self.state = State::Following(BTreeSet::new());
         }
         read.is_ok()
     }
 
-    fn publish_live(&mut self) {
-        let outages = self.snapshots.borrow().outages;
-        self.meter.record(Status::Live, self.replica.nodes.len());
-        // The old snapshot is freed outside the lock that readers take.
-        drop(self.snapshots.send_replace(Snapshot {
-            nodes: self.replica.nodes.clone(),
-            status: Status::Live,
-            outages,
-        }));
-    }
-}
-
-impl<T> Engine<T> {
-    fn publish_stale(&mut self) {
-        self.snapshots.send_if_modified(|snapshot| {
-            let was_live = snapshot.status == Status::Live;
-            if was_live {
-                (snapshot.status, snapshot.outages) = (Status::Stale, snapshot.outages + 1);
-                self.meter.record(Status::Stale, snapshot.len());
-            }
-            was_live
-        });
-    }
-}
-
-/// However the task ends, even by a panic in a codec or filter, nobody is left believing the cache.
-impl<T> Drop for Engine<T> {
-    fn drop(&mut self) {
-        self.publish_stale();
+    /// The audit's time is checked on every round, so that a steady flow of events cannot starve it.
+    async fn follow(&mut self, changed: BTreeSet<String>) -> Result<()> {
+        self.replica.refresh(changed.into_iter().collect(), |_, _| {}).await?;
+        self.audit.run_if_due(&mut self.replica, Instant::now()).await
     }
 }

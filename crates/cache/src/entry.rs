@@ -1,3 +1,8 @@
+//! One cached node: its decoded value, its metadata, and why it is unusable if it is.
+//!
+//! A node is decoded once for each write. Reading it again gives the same entry, which is how
+//! subscribers get only real differences after a reconnect.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -18,10 +23,10 @@ struct Content<T> {
 }
 
 impl<T: Value> Entry<T> {
-    /// What follows `old` after a read, unless nothing has changed.
+    /// The entry that replaces `old` after this read, or `None` if the node has not changed.
     pub(crate) fn after(old: Option<&Self>, path: &str, read: Result<Node>) -> Option<Self> {
         let stat = read.as_ref().ok().map(|node| node.stat);
-        if old.is_some_and(|old| zxids(old.0.stat) == zxids(stat)) {
+        if old.is_some_and(|old| write_id(old.0.stat) == write_id(stat)) {
             return None;
         }
         let (value, error) = match read.and_then(|node| decode(path, node.value)) {
@@ -73,15 +78,18 @@ impl<T> Entry<T> {
     }
 }
 
-/// Versions start again when a node is created anew, and can overflow. These never repeat.
-fn zxids(stat: Option<Stat>) -> Option<(i64, i64)> {
-    stat.map(|stat| (stat.czxid, stat.mzxid))
+/// Tells one write of a node from every other.
+///
+/// The version cannot, as it starts again when the node is created anew. Nor can the zxids alone, which
+/// repeat when the servers' data is wiped or restored from a backup. The times of the writes then differ.
+fn write_id(stat: Option<Stat>) -> Option<[i64; 4]> {
+    stat.map(|stat| [stat.czxid, stat.mzxid, stat.ctime, stat.mtime])
 }
 
 impl<T> PartialEq for Entry<T> {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-            || (self.path() == other.path() && zxids(self.0.stat) == zxids(other.0.stat))
+            || (self.path() == other.path() && write_id(self.0.stat) == write_id(other.0.stat))
     }
 }
 

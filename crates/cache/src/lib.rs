@@ -34,22 +34,30 @@
 //!   server is back it reads everything again, and subscribers get just the differences.
 //! - **Bad nodes.** One that does not decode, or may not be read, has an [error](Entry::error) and
 //!   keeps its last good value. It stops nothing else.
-//! - **Cancel safety.** Any future may be dropped. Dropping the last clone of a cache removes its
-//!   watch and its tasks, and ends its streams.
+//! - **Cancel safety.** Any future may be dropped. Dropping the last clone of a cache and the last of
+//!   its streams removes its watch and its tasks.
 //! - **On the server** it stores nothing. A path that does not exist gives an empty cache.
 //!
 //! A cache shows states and not every write: quick changes may merge, and the nodes of one
 //! transaction may show up apart.
 //!
-//! Recent servers send no events for a node that the client may not read. If an ACL starts to hide a
-//! cached node, or stops hiding one that was created unseen, the cache learns so at its next reconnect.
+//! # Changes that an ACL hides
+//!
+//! No server reports a change of ACL, and recent ones send no events for a node while the client may not
+//! read it. So every cache audits itself: it reads its nodes again, at no more than about 10 kB/s.
+//!
+//! A cache of up to 150 kB notices such a change within 15 s, and a larger one takes 15 s more for each
+//! further 150 kB. Count each node as its data, its path twice, and 100 bytes. [`Cache::catch_up`] does
+//! not wait for the audit. Nodes that may not be read are also tried again, 100 every 3 s.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
+mod audit;
 mod cache;
 mod changes;
 mod engine;
 mod entry;
+mod publisher;
 mod replica;
 mod scope;
 mod snapshot;
@@ -60,7 +68,7 @@ pub use cache::Cache;
 pub use changes::Change;
 pub use entry::Entry;
 pub use snapshot::{Snapshot, Status};
-pub use views::{NodeCache, PathChildrenCache, TreeCache, TreeOptions};
+pub use views::{NodeCache, NodeState, PathChildrenCache, TreeCache, TreeOptions};
 
 /// What a cache can hold: any type that core's codecs can [`Decode`](zk_recipes_core::Decode), and
 /// that threads can share.

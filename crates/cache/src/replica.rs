@@ -1,6 +1,9 @@
-//! A cache's working copy, and the reads that bring it up to date.
+//! A cache's working copy of its nodes, and the reads that bring it up to date.
+//!
+//! Only the engine sees it, so it may be half updated. Readers get a snapshot once a batch of reads is
+//! complete. Every read goes through the watch's connection, so any later change comes as an event.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use zk_recipes_core::recipe::Reader;
@@ -16,12 +19,16 @@ pub(crate) struct Replica<T> {
     /// Changed in place, so that it shares all that is unchanged with earlier snapshots.
     pub(crate) nodes: Nodes<T>,
     /// Nodes that may not be read, and so cannot be listed either.
-    pub(crate) denied: HashSet<String>,
+    pub(crate) denied: BTreeSet<String>,
 }
 
 impl<T: Value> Replica<T> {
     pub(crate) fn new(scope: Scope, reader: Reader) -> Self {
-        Self { scope, reader, nodes: Nodes::new(), denied: HashSet::new() }
+        Self { scope, reader, nodes: Nodes::new(), denied: BTreeSet::new() }
+    }
+
+    pub(crate) fn root(&self) -> &str {
+        &self.scope.root
     }
 
     /// Reads everything again.
@@ -35,29 +42,71 @@ impl<T: Value> Replica<T> {
         Ok(())
     }
 
-    /// Reads just these paths again.
-    pub(crate) async fn refresh(&mut self, mut paths: Vec<String>) -> Result<()> {
+    /// Reads just these paths again, and shows `inspect` each node that could be read.
+    pub(crate) async fn refresh(
+        &mut self,
+        mut paths: Vec<String>,
+        mut inspect: impl FnMut(&str, &Node),
+    ) -> Result<()> {
         let is_reachable =
             |(path, parent): (&str, &str)| self.scope.admits(path) && !self.denied.contains(parent);
         paths.retain(|path| self.scope.lineage(path).all(is_reachable));
+        if paths.is_empty() {
+            return Ok(());
+        }
         let (reader, mut opened) = (self.reader.clone(), Vec::new());
         let note = |path: String, read: Result<Node>| {
             if self.denied.remove(&path) && read.is_ok() {
                 opened.push(path.clone());
             }
-            if read.is_err() {
-                self.forget_below(&path);
+            match &read {
+                Ok(node) => inspect(&path, node),
+                Err(_) => self.forget_below(&path),
             }
             self.store(&path, read);
         };
         reader.get_many(paths, note).await?;
+        // What lies below a node that may be read again is unknown.
         for path in opened {
             self.load(path, &mut HashSet::new()).await?;
         }
         Ok(())
     }
 
-    /// Reads a subtree level by level, and lists only the nodes that have children.
+    /// Reads these paths again, and loads any children that they have gained without an event. It gives
+    /// the number of bytes of data and names that the server sent for them.
+    pub(crate) async fn verify(&mut self, paths: Vec<String>) -> Result<usize> {
+        let (mut bytes, mut parents, mut missed) = (0, Vec::new(), Vec::new());
+        let inspect = |path: &str, node: &Node| {
+            bytes += node.value.len();
+            parents.extend((node.stat.num_children > 0).then(|| path.to_owned()));
+        };
+        self.refresh(paths, inspect).await?;
+        parents.retain(|parent| self.scope.covers_children_of(parent));
+        // A listing is refused only if the parent has just gone or been hidden, which a later read shows.
+        let note = |parent: String, names: Result<Vec<String>>| {
+            for name in names.unwrap_or_default() {
+                bytes += name.len();
+                let child = path::join(&parent, &name);
+                if !self.nodes.contains_key(child.as_str()) && self.scope.admits(&child) {
+                    missed.push(child);
+                }
+            }
+        };
+        self.reader.children_many(parents, note).await?;
+        let mut subtrees = Vec::new();
+        let inspect = |path: &str, node: &Node| {
+            subtrees.extend((node.stat.num_children > 0).then(|| path.to_owned()));
+        };
+        self.refresh(missed, inspect).await?;
+        for path in subtrees {
+            self.load(path, &mut HashSet::new()).await?;
+        }
+        Ok(bytes)
+    }
+
+    /// Reads a subtree level by level, and lists only the nodes that have children. Each path that it
+    /// reads is taken out of `unseen`.
     async fn load(&mut self, top: String, unseen: &mut HashSet<Arc<str>>) -> Result<()> {
         let reader = self.reader.clone();
         let mut depth = path::depth_below(&self.scope.root, &top).unwrap_or(0);
@@ -96,7 +145,10 @@ impl<T: Value> Replica<T> {
             }
         };
         if !is_held {
-            self.nodes.remove(path);
+            // Even a removal that finds nothing copies part of the map, and would count as a change.
+            if self.nodes.contains_key(path) {
+                self.nodes.remove(path);
+            }
         } else if let Some(entry) = Entry::after(self.nodes.get(path), path, read) {
             self.nodes.insert(entry.key(), entry);
         }

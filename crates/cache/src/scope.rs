@@ -1,3 +1,6 @@
+//! The part of the tree that a cache follows: a root, a depth and a filter. The three kinds of cache
+//! differ only in this.
+
 use std::sync::Arc;
 
 use zk_recipes_core::path;
@@ -15,9 +18,14 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// Whether the filter lets in `path`, whose parent it has let in.
+    /// Whether the filter accepts `path` itself. Its ancestors are not checked.
     pub(crate) fn admits(&self, path: &str) -> bool {
         self.filter.as_ref().is_none_or(|filter| filter(path))
+    }
+
+    /// Whether the children of `path` are within the depth.
+    pub(crate) fn covers_children_of(&self, path: &str) -> bool {
+        path::depth_below(&self.root, path).is_some_and(|depth| depth < self.depth)
     }
 
     /// `path` and its ancestors below the root, each with its parent.

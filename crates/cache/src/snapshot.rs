@@ -1,3 +1,8 @@
+//! What readers see: a cache's nodes and status at one time.
+//!
+//! The nodes are in an immutable ordered map, so a snapshot shares with the next all that has not
+//! changed. Taking one copies nothing, and comparing two costs only their differences.
+
 use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;

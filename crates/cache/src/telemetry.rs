@@ -1,4 +1,5 @@
-//! Figures for the `metrics` crate. Without the feature, nothing here does anything.
+//! Reports how many caches there are, their size and how long they are stale to the `metrics` crate.
+//! Without that feature, nothing here does anything.
 
 #![cfg_attr(not(feature = "metrics"), allow(dead_code, unused_variables))]
 

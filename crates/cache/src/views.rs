@@ -1,13 +1,14 @@
-//! The three shapes of cache.
+//! The three kinds of cache: of one node, of a node's children and of a subtree. Each is a [`Cache`]
+//! with a different scope, and adds the lookups that suit it.
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use zk_recipes_core::{Bytes, Client, Result, path};
+use zk_recipes_core::{Bytes, Client, Error, Result, path};
 
 use crate::scope::{Filter, Scope};
-use crate::{Cache, Entry, Value};
+use crate::{Cache, Entry, Status, Value};
 
 /// Follows one node, such as a service's configuration.
 ///
@@ -44,7 +45,7 @@ impl<T: Value> NodeCache<T> {
         .map(Self)
     }
 
-    /// The last good value, unless the node is absent or has not been loaded.
+    /// The last good value, if there is one. [`state`](Self::state) says why there is none.
     #[doc(alias = "getCurrentData")]
     pub fn get(&self) -> Option<Arc<T>> {
         self.look(self.path(), Entry::shared_value)
@@ -54,6 +55,53 @@ impl<T: Value> NodeCache<T> {
     pub fn entry(&self) -> Option<Entry<T>> {
         self.look(self.path(), |entry| Some(entry.clone()))
     }
+
+    /// Whether the node has been loaded, exists and is usable. While the cache is
+    /// [stale](Cache::status), this is what was last known.
+    ///
+    /// ```
+    /// use zk_recipes_cache::{NodeCache, NodeState};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = zk_recipes_testkit::TestServer::start().await?;
+    /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+    /// let greeting = NodeCache::<String>::new(&client, "/greeting")?;
+    /// match greeting.state() {
+    ///     NodeState::Loading => println!("ZooKeeper has not answered yet"),
+    ///     NodeState::Absent => println!("no greeting is set"),
+    ///     NodeState::Present(text) => println!("{text}"),
+    ///     NodeState::Unusable { error, .. } => println!("{error}"),
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn state(&self) -> NodeState<T> {
+        let snapshot = self.snapshot();
+        let entry = snapshot.get(self.path());
+        match (entry.and_then(Entry::error), entry.and_then(Entry::shared_value)) {
+            (Some(error), last_good) => NodeState::Unusable { error: error.clone(), last_good },
+            (None, Some(value)) => NodeState::Present(value),
+            (None, None) if snapshot.status() == Status::Loading => NodeState::Loading,
+            (None, None) => NodeState::Absent,
+        }
+    }
+}
+
+/// What a [`NodeCache`] knows of its node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeState<T = Bytes> {
+    /// The first load has not finished, so nothing is known.
+    Loading,
+    /// There is no such node.
+    Absent,
+    /// The node holds this value.
+    Present(Arc<T>),
+    /// The node exists, but does not decode or may not be read.
+    Unusable {
+        /// `BadData` or `NotAuthorized`.
+        error: Error,
+        /// The last good value that this cache saw.
+        last_good: Option<Arc<T>>,
+    },
 }
 
 /// Follows the children of a node, and their data.

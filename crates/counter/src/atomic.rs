@@ -1,3 +1,6 @@
+//! A counter that many processes change at once, with no lock. Each change reads the node and writes it
+//! back only if its version is still the same, and starts over if another process came first.
+
 use std::marker::PhantomData;
 
 use zk_recipes_core::recipe::unless;

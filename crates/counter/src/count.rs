@@ -1,3 +1,6 @@
+//! The bytes of a counter, as Curator stores them. A node of another width is refused, so that a 32-bit
+//! counter never overwrites a 64-bit one.
+
 use std::borrow::Cow;
 use std::fmt::Display;
 

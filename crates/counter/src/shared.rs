@@ -1,6 +1,9 @@
+//! A value that is read often and changed seldom. Reads come from a [`NodeCache`] and send nothing.
+//! Writes go to the server, and then wait for the cache, so that a caller reads what it wrote.
+
 use zk_recipes_cache::{Change, NodeCache, Status, Value};
 use zk_recipes_core::recipe::{promptly, unless};
-use zk_recipes_core::{Bytes, Client, Encode, Error, ErrorKind, Node, Result, Updates};
+use zk_recipes_core::{Bytes, Client, Encode, Error, ErrorKind, Node, Result, Stat, Updates};
 
 use crate::Count;
 
@@ -52,12 +55,20 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     ///
     /// # Errors
     ///
-    /// `BadData` if the node holds something else.
+    /// `BadData` if the node holds something else. `OutcomeUnknown` if the reply to its create was lost
+    /// and the node is absent.
     pub async fn open(client: &Client, path: &str, seed: impl Into<T>) -> Result<Self> {
         let shared = Self { client: client.clone(), copy: NodeCache::new(client, path)? };
-        let create = client.create(path, seed.into()).with_container_parents().idempotent();
-        if client.exists(path).await?.is_none() {
-            unless(ErrorKind::NodeExists, create.await)?;
+        let create = client.create(path, seed.into()).with_container_parents();
+        if client.exists(path).await?.is_none()
+            && let Err(error) = unless(ErrorKind::NodeExists, create.await)
+        {
+            if !error.is_outcome_unknown() {
+                return Err(error);
+            }
+            // The create is not sent again: it may have been applied, and a peer have deleted the node.
+            client.sync().await?;
+            client.exists(path).await?.ok_or(error)?;
         }
         promptly(client, "open", path, shared.copy.catch_up()).await?;
         shared.get().map(|_| shared)
@@ -88,12 +99,11 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     #[doc(alias = "trySetValue", alias = "trySetCount")]
     pub async fn try_set(&self, seen: &Node<T>, value: impl Into<T>) -> Result<bool> {
         let write = self.client.set(self.copy.path(), value.into()).if_version(seen.stat.version);
-        // The version alone would also match a node that was created anew.
-        let is_same = self
-            .client
-            .exists(self.copy.path())
-            .await?
-            .is_some_and(|now| now.mzxid == seen.stat.mzxid);
+        // The version alone would also match a node that was created anew, so the node is checked
+        // first, on a server that has caught up with the leader.
+        self.client.sync().await?;
+        let now = self.client.exists(self.copy.path()).await?;
+        let is_same = now.is_some_and(|now| is_same_write(&now, &seen.stat));
         let is_written = is_same && unless(ErrorKind::BadVersion, write.await)?.is_some();
         self.refresh().await;
         Ok(is_written)
@@ -104,14 +114,20 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
         self.copy.status()
     }
 
-    /// The value now, and then each change.
+    /// The value now, and then each change. The stream keeps the local copy running.
     #[doc(alias = "SharedValueListener", alias = "SharedCountListener")]
     pub fn changes(&self) -> Updates<Change<T>> {
         self.copy.changes()
     }
 
-    /// The write's outcome is known by now, and must not be hidden by a copy that is stale.
+    /// Waits for the copy to show a write. A failure here is ignored, as the caller must still learn
+    /// the outcome of the write itself.
     async fn refresh(&self) {
         let _ = promptly(&self.client, "refresh", self.copy.path(), self.copy.catch_up()).await;
     }
+}
+
+/// Zxids repeat when the servers' data is wiped or restored from a backup, and the times then differ.
+fn is_same_write(one: &Stat, other: &Stat) -> bool {
+    (one.mzxid, one.mtime) == (other.mzxid, other.mtime)
 }

@@ -1,3 +1,6 @@
+//! Feeds tower's load balancers. The changes of a service's cache become tower's inserts and removals,
+//! and an instance that is disabled counts as removed.
+
 use std::convert::Infallible;
 use std::future::ready;
 
@@ -39,9 +42,7 @@ impl ServiceRegistry {
         name: &str,
         mut connect: impl FnMut(&ServiceInstance) -> S + Send + 'static,
     ) -> Result<Updates<Result<discover::Change<String, S>, Infallible>>> {
-        let instances = self.follow(name)?;
-        let changes = instances.changes().filter_map(move |change| {
-            let _lives_as_long_as_the_stream = &instances;
+        let changes = self.follow(name)?.changes().filter_map(move |change| {
             let (old, new) = match &change {
                 Change::Added(new) => (None, available(new)),
                 Change::Updated { old, new } => (available(old), available(new)),

@@ -1,3 +1,6 @@
+//! Group membership. A member keeps an ephemeral node under the group's path with a [`PersistentNode`],
+//! and sees the others through a cache of that path's children.
+
 use zk_recipes_cache::{PathChildrenCache, Value};
 use zk_recipes_core::{Bytes, Client, Encode, Result, path};
 
@@ -37,12 +40,13 @@ pub struct GroupMember<T = Bytes> {
 }
 
 impl<T: Value + Encode> GroupMember<T> {
-    /// Joins, and waits until the view shows that. While another live member has the same `id`, it
-    /// waits for that one to go.
+    /// Joins, and waits until the view shows that. While a member of another client has the same `id`,
+    /// it waits for that one to go.
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if `id` is not one node's name, and those of [`PersistentNode::ready`].
+    /// `InvalidInput` if `id` is not one node's name, `Conflict` if this client is already a member
+    /// by that id, and those of [`PersistentNode::ready`].
     pub async fn join(client: &Client, path: &str, id: &str, payload: T) -> Result<Self> {
         let members = PathChildrenCache::new(client, path)?;
         let node = PersistentNode::ephemeral(client, path::child(path, id)?, payload)?;

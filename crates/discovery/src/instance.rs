@@ -1,11 +1,17 @@
+//! The record that describes one instance of a service. It is stored as the JSON that Curator writes,
+//! so that Java and Rust find each other's instances. Reading is lenient, as frameworks differ in what
+//! they leave out.
+
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 use zk_recipes_core::{Bytes, CodecError, Decode, Json};
 
+use crate::payload;
+
 const SPRING_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
-const SPRING_STATUS: &str = "/metadata/instance_status";
 
 /// One running copy of a service, in the JSON that Curator and Spring Cloud ZooKeeper use.
 ///
@@ -27,10 +33,12 @@ pub struct ServiceInstance {
     /// Its host name or IP address.
     pub address: Option<String>,
     /// Its plain port.
+    #[serde(default, deserialize_with = "port")]
     pub port: Option<u16>,
     /// Its TLS port.
+    #[serde(default, deserialize_with = "port")]
     pub ssl_port: Option<u16>,
-    /// Anything else. For Java to read an object as a class of its own, give it an `@class` key.
+    /// Anything else. See [`with_payload`](Self::with_payload) for the forms that Java can read.
     #[serde(default)]
     pub payload: Value,
     /// When it was made, in milliseconds since 1970.
@@ -47,6 +55,15 @@ pub struct ServiceInstance {
 
 fn yes() -> bool {
     true
+}
+
+/// Druid and others store a port that is switched off as -1.
+fn port<'de, D: Deserializer<'de>>(json: D) -> Result<Option<u16>, D::Error> {
+    let number = Option::<i64>::deserialize(json)?.filter(|number| *number >= 0);
+    let convert = |number| {
+        u16::try_from(number).map_err(|_| D::Error::custom(format!("{number} is no port")))
+    };
+    number.map(convert).transpose()
 }
 
 /// How an instance was registered. This crate registers only `Dynamic` ones.
@@ -123,10 +140,33 @@ impl ServiceInstance {
         Self { ssl_port: Some(port), uri_spec: Some(UriSpec::with_port("ssl-port")), ..self }
     }
 
-    /// Gives it a payload.
+    /// Gives it a payload, which is stored as it is.
+    ///
+    /// Java reads text, numbers and booleans as themselves, and an object as a `Map`. For a reader of
+    /// any other type, use [`with_java_payload`](Self::with_java_payload). No Java reader takes a bare
+    /// array, and one such instance would fail its queries for the whole service, so registering
+    /// refuses that.
     #[must_use]
     pub fn with_payload(self, payload: impl Into<Value>) -> Self {
         Self { payload: payload.into(), ..self }
+    }
+
+    /// Gives it a payload that Java reads as an instance of `class`, named as by `Class.getName()`.
+    ///
+    /// ```
+    /// use serde_json::json;
+    /// use zk_recipes_discovery::ServiceInstance;
+    ///
+    /// let api = ServiceInstance::new("api", "10.0.0.5", 8080);
+    /// let api = api.with_java_payload("com.example.Site", json!({"zone": "eu"}));
+    /// assert_eq!(api.payload, json!({"@class": "com.example.Site", "zone": "eu"}));
+    ///
+    /// let api = api.with_java_payload("java.util.ArrayList", ["eu", "us"]);
+    /// assert_eq!(api.payload, json!(["java.util.ArrayList", ["eu", "us"]]));
+    /// ```
+    #[must_use]
+    pub fn with_java_payload(self, class: &str, payload: impl Into<Value>) -> Self {
+        self.with_payload(payload::with_class(class, payload.into()))
     }
 
     /// Gives it Spring Cloud's payload, through which Spring clients see its metadata and whether it
@@ -146,7 +186,7 @@ impl ServiceInstance {
 
     /// Whether it is enabled, and not out of service by Spring Cloud's metadata.
     pub fn is_available(&self) -> bool {
-        let status = self.payload.pointer(SPRING_STATUS).and_then(Value::as_str);
+        let status = self.payload["metadata"]["instance_status"].as_str();
         self.enabled
             && status.is_none_or(|status| status.is_empty() || status.eq_ignore_ascii_case("UP"))
     }
@@ -163,7 +203,7 @@ impl ServiceInstance {
 
     pub(crate) fn set_enabled(&mut self, enabled: bool) {
         self.enabled = enabled;
-        if let Some(status) = self.payload.pointer_mut(SPRING_STATUS) {
+        if let Some(status) = self.payload.pointer_mut("/metadata/instance_status") {
             *status = if enabled { "UP" } else { "OUT_OF_SERVICE" }.into();
         }
     }

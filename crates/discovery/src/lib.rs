@@ -32,7 +32,8 @@
 mod discover;
 mod group;
 mod instance;
-mod keeper;
+mod node_task;
+mod payload;
 mod persistent;
 mod provider;
 mod registry;

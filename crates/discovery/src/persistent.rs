@@ -1,3 +1,6 @@
+//! A node that is made again whenever it goes. This is the owner's handle: it publishes the desired
+//! state, and reads what the [`NodeTask`] has made of it on the server.
+
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -5,7 +8,7 @@ use tokio::task::JoinHandle;
 use zk_recipes_core::recipe::{encode, spawn};
 use zk_recipes_core::{Client, Encode, Error, ErrorKind, Result};
 
-use crate::keeper::{Keeper, Stored, Wish};
+use crate::node_task::{Actual, Desired, NodeTask};
 
 /// The TTL is renewed at half its length, which must leave time for a request.
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
@@ -28,8 +31,9 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 /// ```
 ///
 /// A disconnect leaves the node alone. While another session has an ephemeral node at the path, such
-/// as this program's last run, it waits for that to go. Its calls are cancel-safe, and wait for as
-/// long as ZooKeeper is away. It is no lock: it has no lease.
+/// as this program's last run, it waits for that to go. An ephemeral node that this client made with a
+/// plain `create` is taken over. Its calls are cancel-safe, and wait for as long as ZooKeeper is away. It
+/// is no lock: it has no lease.
 ///
 /// # On the server
 ///
@@ -41,9 +45,9 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 pub struct PersistentNode {
     client: Client,
     path: String,
-    wish: watch::Sender<Wish>,
-    stored: watch::Receiver<Stored>,
-    keeper: JoinHandle<Result<()>>,
+    desired: watch::Sender<Desired>,
+    actual: watch::Receiver<Actual>,
+    task: JoinHandle<Result<()>>,
 }
 
 impl PersistentNode {
@@ -85,15 +89,17 @@ impl PersistentNode {
         value: impl Encode,
         ttl: Option<Duration>,
     ) -> Result<Self> {
-        let (wish, wishes) = watch::channel(Wish {
-            data: encode(client, &path, value)?,
-            revision: 0,
-            remove: false,
-        });
-        let (publisher, stored) = watch::channel(Ok(None));
-        let keeper =
-            Keeper { client: client.clone(), path: path.clone(), ttl, wishes, stored: publisher };
-        Ok(Self { client: client.clone(), path, wish, stored, keeper: spawn(client, keeper.run()) })
+        let data = encode(client, &path, value)?;
+        let desired = watch::Sender::new(Desired { data, revision: 0, remove: false });
+        let (publisher, actual) = watch::channel(Actual::default());
+        let task = NodeTask {
+            client: client.clone(),
+            path: path.clone(),
+            ttl,
+            desired: desired.subscribe(),
+            actual: publisher,
+        };
+        Ok(Self { client: client.clone(), path, desired, actual, task: spawn(client, task.run()) })
     }
 
     /// Its path.
@@ -103,24 +109,32 @@ impl PersistentNode {
 
     /// Whether the node is there, as far as this client knows.
     pub fn is_present(&self) -> bool {
-        matches!(*self.stored.borrow(), Ok(Some(_)))
+        // The channel closes when the task is dropped with its runtime, and nothing keeps the node then.
+        self.actual.has_changed().is_ok() && self.actual.borrow().is_present
     }
 
     /// Waits until the node is there with the latest value.
     ///
     /// # Errors
     ///
-    /// `Closed`, or the server's latest refusal, such as `NotAuthorized`, or `Conflict` for a
-    /// persistent node in an ephemeral one's way. It goes on trying after a refusal.
+    /// `Closed`, or the server's refusal, such as `NotAuthorized`. `Conflict` if a persistent node is in
+    /// an ephemeral one's way, or another recipe of this client owns the path.
+    ///
+    /// After a refusal that someone can lift, it goes on trying in the background, at least every 30 s.
+    /// Each further call tries at once.
     #[doc(alias = "waitForInitialCreate")]
     pub async fn ready(&self) -> Result<()> {
-        let (wanted, mut stored) = (Some(self.wish.borrow().revision), self.stored.clone());
-        match stored
-            .wait_for(|stored| stored.as_ref().map_or(true, |revision| *revision >= wanted))
-            .await
-        {
-            Ok(stored) => stored.clone().map(drop),
-            Err(_) => Err(Error::new(ErrorKind::Closed, "keep", &self.path)),
+        // An earlier refusal may no longer hold, and a new revision makes the task try again.
+        if self.actual.borrow().is_refused(self.desired.borrow().revision) {
+            self.desired.send_modify(|desired| desired.revision += 1);
+        }
+        let (wanted, mut actual) = (self.desired.borrow().revision, self.actual.clone());
+        let answer = actual.wait_for(|actual| actual.outcome(wanted).is_some()).await;
+        let outcome = answer.ok().and_then(|actual| actual.outcome(wanted));
+        match outcome {
+            Some(Err(refusal)) => Err(refusal),
+            Some(Ok(())) if self.actual.has_changed().is_ok() => Ok(()),
+            _ => Err(Error::new(ErrorKind::Closed, "keep", &self.path)),
         }
     }
 
@@ -131,13 +145,14 @@ impl PersistentNode {
     ///
     /// `BadData` or `TooLarge`, which keep the old value, and those of [`ready`](Self::ready).
     pub async fn set(&self, value: impl Encode) -> Result<()> {
-        self.wish_for(value)?;
+        self.set_desired(value)?;
         self.ready().await
     }
 
-    pub(crate) fn wish_for(&self, value: impl Encode) -> Result<()> {
+    pub(crate) fn set_desired(&self, value: impl Encode) -> Result<()> {
         let data = encode(&self.client, &self.path, value)?;
-        self.wish.send_modify(|wish| (wish.data, wish.revision) = (data, wish.revision + 1));
+        self.desired
+            .send_modify(|desired| (desired.data, desired.revision) = (data, desired.revision + 1));
         Ok(())
     }
 
@@ -148,7 +163,7 @@ impl PersistentNode {
     /// `NotAuthorized`. For a TTL node also `Unavailable` or `Closed`, after which it is left to expire.
     #[doc(alias = "close")]
     pub async fn remove(self) -> Result<()> {
-        self.wish.send_modify(|wish| wish.remove = true);
-        self.keeper.await.unwrap_or(Ok(()))
+        self.desired.send_modify(|desired| desired.remove = true);
+        self.task.await.unwrap_or(Ok(()))
     }
 }

@@ -1,9 +1,12 @@
+//! Registers services and looks them up, in Curator's layout. A registration is a [`PersistentNode`]
+//! that holds the instance's JSON, and following a service is a cache of its node's children.
+
 use futures_util::future::join_all;
 use zk_recipes_cache::PathChildrenCache;
 use zk_recipes_core::recipe::unless;
 use zk_recipes_core::{Client, Error, ErrorKind, Json, Result, path};
 
-use crate::{PersistentNode, ServiceInstance, ServiceProvider};
+use crate::{PersistentNode, ServiceInstance, ServiceProvider, payload};
 
 /// The services under one base path, whether Rust, Curator or Spring Cloud registered them.
 ///
@@ -28,6 +31,7 @@ use crate::{PersistentNode, ServiceInstance, ServiceProvider};
 /// # On the server
 ///
 /// Each instance is an ephemeral node `<base>/<name>/<id>` that holds a [`ServiceInstance`] as JSON.
+/// A name may have several parts, as Spring Cloud allows: `/team/api` is at `<base>/team/api`.
 #[derive(Clone, Debug)]
 #[doc(alias = "ServiceDiscovery")]
 pub struct ServiceRegistry {
@@ -64,16 +68,19 @@ impl ServiceRegistry {
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if the name or id is not one node's name, and those of [`PersistentNode::ready`].
+    /// `InvalidInput` if the name is no path, the id is not one node's name, or the
+    /// [payload](ServiceInstance::with_payload) has a form that no Java reader takes. `Conflict` if
+    /// this client has registered that id already. Also those of [`PersistentNode::ready`].
     #[doc(alias = "registerService")]
     pub async fn register(&self, instance: ServiceInstance) -> Result<Registration> {
         let path = path::child(&self.path_of(&instance.name)?, &instance.id)?;
+        check_payload("register", &path, &instance)?;
         let node = PersistentNode::ephemeral(&self.client, path, Json(&instance))?;
         node.ready().await?;
         Ok(Registration { node, instance })
     }
 
-    /// The names of the services, sorted.
+    /// The names of the services, sorted. As with Curator, a name of several parts is listed by its first.
     #[doc(alias = "queryForNames")]
     pub async fn services(&self) -> Result<Vec<String>> {
         self.sorted_children(&self.base).await
@@ -126,7 +133,9 @@ impl ServiceRegistry {
 
     fn path_of(&self, name: &str) -> Result<String> {
         path::validate(&self.base)?;
-        path::child(&self.base, name)
+        let name = name.strip_prefix('/').unwrap_or(name);
+        let mut parts = name.strip_suffix('/').unwrap_or(name).split('/');
+        parts.try_fold(self.base.clone(), |parent, part| path::child(&parent, part))
     }
 
     async fn sorted_children(&self, parent: &str) -> Result<Vec<String>> {
@@ -152,7 +161,8 @@ impl Registration {
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if `change` alters the name or id, and those of [`PersistentNode::set`].
+    /// `InvalidInput` if `change` alters the name or id or leaves a payload that no Java reader takes,
+    /// and those of [`PersistentNode::set`].
     #[doc(alias = "updateService")]
     pub async fn update(&mut self, change: impl FnOnce(&mut ServiceInstance)) -> Result<()> {
         let mut changed = self.instance.clone();
@@ -163,7 +173,8 @@ impl Registration {
                 Error::new(ErrorKind::InvalidInput, "update", self.node.path()).because(cause)
             );
         }
-        self.node.wish_for(Json(&changed))?;
+        check_payload("update", self.node.path(), &changed)?;
+        self.node.set_desired(Json(&changed))?;
         self.instance = changed;
         self.node.ready().await
     }
@@ -178,4 +189,9 @@ impl Registration {
     pub async fn unregister(self) -> Result<()> {
         self.node.remove().await
     }
+}
+
+fn check_payload(operation: &'static str, path: &str, instance: &ServiceInstance) -> Result<()> {
+    let refusal = |flaw| Error::new(ErrorKind::InvalidInput, operation, path).because(flaw);
+    payload::flaw(&instance.payload).map_or(Ok(()), |flaw| Err(refusal(flaw)))
 }

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use zk_recipes::cache::{Change, NodeCache, PathChildrenCache, Status, TreeCache, TreeOptions};
+use zk_recipes::cache::{
+    Change, NodeCache, NodeState, PathChildrenCache, Status, TreeCache, TreeOptions,
+};
 use zk_recipes::{Acl, AuthId, Bytes, Client, ErrorKind, Json, Permission, Updates};
 use zk_recipes_testkit::{Op, eventually};
 use zk_recipes_tests::{Result, Rig, is_pending, kind, soon};
@@ -75,13 +77,15 @@ async fn an_absent_path_is_empty_ready_and_idle() -> Result<()> {
     let rig = Rig::new().await?;
     let (client, proxy) = rig.proxied().await?;
     let cache: TreeCache = TreeCache::new(&client, rig.at("absent"))?;
-    let reads = || [Op::Get, Op::Exists, Op::Children, Op::MultiRead].map(|op| proxy.requests(op));
+    let ops = [Op::Get, Op::Exists, Op::Children, Op::MultiRead];
+    let reads = || ops.map(|op| proxy.requests(op)).iter().sum::<u64>();
     for _ in 0..2 {
         cache.catch_up().await?;
         let (before, mut changes) = (reads(), cache.changes());
         assert!(matches!(changes.next().await, Some(Change::Status(Status::Live))));
         assert!(is_pending(changes.next()).await);
-        assert_eq!((reads(), rig.admin.exists(&rig.path).await?), (before, None));
+        assert!(reads() <= before + 1, "only the audit may read");
+        assert_eq!(rig.admin.exists(&rig.path).await?, None);
 
         rig.admin.create(&rig.at("absent/child"), "").with_parents().await?;
         cache.catch_up().await?;
@@ -185,7 +189,7 @@ async fn caches_on_the_same_and_nested_paths_do_not_disturb_each_other() -> Resu
 }
 
 #[tokio::test]
-async fn dropping_a_cache_removes_its_watch_and_tasks() -> Result<()> {
+async fn dropping_a_cache_and_its_streams_removes_its_watch_and_tasks() -> Result<()> {
     let rig = Rig::new().await?;
     let client =
         zk_recipes_tests::connect_with(&rig.server.connect_string(), Duration::from_secs(60))
@@ -194,10 +198,9 @@ async fn dropping_a_cache_removes_its_watch_and_tasks() -> Result<()> {
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     let cache: TreeCache = TreeCache::new(&client, &rig.path)?;
-    let mut changes = cache.changes();
+    let changes = cache.changes();
     rig.until_watches(1).await?;
-    drop(cache);
-    while soon(changes.next()).await.is_some() {}
+    drop((cache, changes));
     eventually("its tasks end", async || tasks() < before).await?;
     rig.until_clean(&client).await
 }
@@ -231,5 +234,27 @@ async fn nodes_that_live_for_an_instant_do_not_stay_cached() -> Result<()> {
         tokio::try_join!(tree.catch_up(), node.catch_up())?;
         assert_eq!((tree.snapshot().len(), node.get()), (1, None), "round {round}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn loading_absent_and_unusable_are_told_apart() -> Result<()> {
+    let rig = Rig::new().await?;
+    let cache = NodeCache::<Json<u8>>::new(&rig.admin, &rig.path)?;
+    assert!(matches!(cache.state(), NodeState::Loading));
+    cache.ready().await?;
+    assert!(matches!(cache.state(), NodeState::Absent));
+    let state_after = async |text: &str| {
+        rig.admin.create(&rig.path, text).or_set().await?;
+        cache.catch_up().await.map(|()| cache.state())
+    };
+    assert!(matches!(state_after("x").await?, NodeState::Unusable { last_good: None, .. }));
+    assert!(matches!(state_after("7").await?, NodeState::Present(value) if value.0 == 7));
+    let NodeState::Unusable { error, last_good } = state_after("x").await? else { panic!() };
+    assert_eq!((error.kind(), last_good.unwrap().0), (ErrorKind::BadData, 7));
+
+    let revision = cache.revision();
+    cache.catch_up().await?;
+    assert_eq!(cache.revision(), revision, "nothing has changed");
     Ok(())
 }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 use zk_recipes::ErrorKind;
 use zk_recipes::counter::{AtomicCounter, Count, SharedCount, SharedValue};
@@ -77,5 +79,30 @@ async fn a_shared_value_follows_a_node_that_is_created_anew() -> Result<()> {
     assert!(!count.try_set(&seen, 2).await?, "the version is the same, and the node is not");
     assert!(count.try_set(&count.get()?, 3).await?);
     assert_eq!(count.get()?.value, Count(3));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_seed_whose_reply_is_lost_is_not_stored_twice() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    rig.admin.create(&rig.path, "").await?;
+    proxy.lose_reply(Op::Create);
+    assert_eq!(SharedCount::open(&client, &rig.at("kept"), 7).await?.get()?.value, Count(7));
+
+    // The delay gives the peer time to come between the create and the reconnect.
+    proxy.delay(Duration::from_millis(100));
+    proxy.lose_reply(Op::Create);
+    let path = &rig.at("deleted");
+    let delete = async {
+        eventually("it is made", async || rig.admin.exists(path).await.unwrap().is_some()).await?;
+        proxy.cut();
+        rig.admin.delete(path).await?;
+        proxy.heal();
+        anyhow::Ok(())
+    };
+    let (opened, deleted) = tokio::join!(SharedCount::open(&client, path, 7), delete);
+    deleted?;
+    assert_eq!(rig.admin.exists(path).await?, None, "{opened:?}");
     Ok(())
 }

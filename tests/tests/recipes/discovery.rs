@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use zk_recipes::cache::Status;
+use zk_recipes::cache::{Change, Status};
 use zk_recipes::discovery::{
     GroupMember, PersistentNode, ServiceInstance, ServiceProvider, ServiceRegistry, Strategy,
 };
@@ -184,5 +184,49 @@ async fn the_tower_stream_follows_the_available_instances() -> Result<()> {
     assert!(matches!(next().await, Insert(..)));
     drop(registration);
     assert!(matches!(next().await, Remove(_)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_negative_port_is_no_port() -> Result<()> {
+    let rig = Rig::new().await?;
+    for (id, ports) in [("a", r#""port":8082,"sslPort":-1"#), ("b", r#""port":-1,"sslPort":8282"#)]
+    {
+        let json = format!(r#"{{"name":"broker","id":"{id}","address":"h",{ports}}}"#);
+        rig.admin.create(&rig.at(&format!("broker/{id}")), json).with_parents().await?;
+    }
+    let listing = ServiceRegistry::new(&rig.admin, &rig.path).instances("broker").await?;
+    let uris: Vec<_> = listing.instances.iter().filter_map(ServiceInstance::uri).collect();
+    assert_eq!(uris, ["http://h:8082", "https://h:8282"], "{:?}", listing.unreadable);
+    assert_eq!(listing.instances[1].port, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_of_changes_keeps_its_cache_alive() -> Result<()> {
+    let rig = Rig::new().await?;
+    let registry = ServiceRegistry::new(&rig.admin, &rig.path);
+    let mut changes = registry.follow("api")?.changes();
+    assert!(matches!(soon(changes.next()).await, Some(Change::Status(Status::Live))));
+    let _registration = registry.register(instance(1)).await?;
+    assert!(matches!(soon(changes.next()).await, Some(Change::Added(_))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pick_is_as_new_as_the_cache() -> Result<()> {
+    let rig = Rig::new().await?;
+    let registry = ServiceRegistry::new(&rig.admin, &rig.path);
+    let mut registration = registry.register(instance(0)).await?;
+    let provider = registry.provider("api").await?;
+    let sticky = provider.clone().with_strategy(Strategy::Sticky);
+    for port in 1..=20 {
+        registration.update(|instance| instance.port = Some(port)).await?;
+        provider.instances().catch_up().await?;
+        assert_eq!([picks(&provider, 1), picks(&sticky, 1)], [[port], [port]]);
+    }
+    registration.unregister().await?;
+    provider.instances().catch_up().await?;
+    assert_eq!((provider.pick(), sticky.pick()), (None, None));
     Ok(())
 }

@@ -2,11 +2,13 @@
 
 mod barrier;
 mod cache;
+mod cache_blind_spots;
 mod cache_model;
 mod connection;
 mod counter;
 mod discovery;
 mod java;
+mod java_discovery;
 mod leader;
 mod leftovers;
 mod lock_family;
@@ -14,5 +16,6 @@ mod lost_replies;
 mod mutex;
 mod nodes;
 mod overflow;
+mod persistent_node;
 mod send;
 mod watches;

@@ -1,0 +1,75 @@
+//! Hands the engine's results to the cache's readers, and keeps the status true.
+//!
+//! When the publisher is dropped the cache turns stale. So however the engine's task ends, even by a
+//! panic in a codec or filter, nobody is left believing a cache that has stopped.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::watch;
+use zk_recipes_core::Error;
+
+use crate::snapshot::Nodes;
+use crate::telemetry::Meter;
+use crate::{Snapshot, Status};
+
+pub(crate) struct Publisher<T> {
+    snapshots: watch::Sender<Snapshot<T>>,
+    progress: Arc<Progress>,
+    meter: Meter,
+}
+
+/// What readers can learn without the lock around the snapshot.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// How often the contents have changed.
+    pub(crate) revision: AtomicU64,
+    /// Why the cache has stopped, if the client's being closed is not the reason.
+    pub(crate) failure: OnceLock<Error>,
+}
+
+impl<T> Publisher<T> {
+    pub(crate) fn new(kind: &'static str) -> Self {
+        let snapshots = watch::Sender::new(Snapshot::empty());
+        Self { snapshots, progress: Arc::default(), meter: Meter::new(kind) }
+    }
+
+    pub(crate) fn subscribe(&self) -> (watch::Receiver<Snapshot<T>>, Arc<Progress>) {
+        (self.snapshots.subscribe(), Arc::clone(&self.progress))
+    }
+
+    pub(crate) fn live(&mut self, nodes: &Nodes<T>) {
+        self.meter.record(Status::Live, nodes.len());
+        // Swapped, so that the old nodes are freed outside the lock that readers take.
+        let mut nodes = nodes.clone();
+        self.snapshots.send_if_modified(|snapshot| {
+            let has_changed = !snapshot.nodes.ptr_eq(&nodes);
+            if has_changed {
+                std::mem::swap(&mut snapshot.nodes, &mut nodes);
+                self.progress.revision.fetch_add(1, Ordering::Release);
+            }
+            std::mem::replace(&mut snapshot.status, Status::Live) != Status::Live || has_changed
+        });
+    }
+
+    pub(crate) fn stale(&mut self) {
+        self.snapshots.send_if_modified(|snapshot| {
+            let was_live = snapshot.status == Status::Live;
+            if was_live {
+                (snapshot.status, snapshot.outages) = (Status::Stale, snapshot.outages + 1);
+                self.meter.record(Status::Stale, snapshot.len());
+            }
+            was_live
+        });
+    }
+
+    pub(crate) fn fail(self, error: Error) {
+        self.progress.failure.get_or_init(|| error);
+    }
+}
+
+impl<T> Drop for Publisher<T> {
+    fn drop(&mut self) {
+        self.stale();
+    }
+}

@@ -1,0 +1,286 @@
+//! The task behind a `PersistentNode`, which makes the server match the owner's desired state.
+//!
+//! On each session it stores the node, reports the outcome, and waits for a reason to store it again:
+//! the owner has a new value, someone has deleted the node, or a TTL is due for renewal. A write whose
+//! reply is lost is never just sent again. The task looks at the node first, since by then it may be
+//! someone else's.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
+use tracing::{error, info};
+use zk_recipes_core::recipe::{OwnedNode, Session, unless};
+use zk_recipes_core::{
+    Bytes, Client, CreateMode, Error, ErrorKind, Result, RetryPolicy, Stat, path,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How long an owner in this client that has just been dropped gets to give up the path.
+const HANDOVER: Duration = Duration::from_secs(1);
+
+/// What the owner wants on the server.
+#[derive(Clone, Debug)]
+pub(crate) struct Desired {
+    pub(crate) data: Bytes,
+    /// Rises with each request to store the node.
+    pub(crate) revision: u64,
+    pub(crate) remove: bool,
+}
+
+/// What is on the server, as far as the task knows.
+#[derive(Debug, Default)]
+pub(crate) struct Actual {
+    pub(crate) is_present: bool,
+    /// The latest revision that was stored or refused.
+    latest: Option<(u64, Result<()>)>,
+}
+
+impl Actual {
+    /// What became of `revision`, or of a later one that replaced it.
+    pub(crate) fn outcome(&self, revision: u64) -> Option<Result<()>> {
+        let (latest, outcome) = self.latest.as_ref()?;
+        (*latest >= revision && (self.is_present || outcome.is_err())).then(|| outcome.clone())
+    }
+
+    pub(crate) fn is_refused(&self, revision: u64) -> bool {
+        matches!(self.outcome(revision), Some(Err(_)))
+    }
+}
+
+pub(crate) struct NodeTask {
+    pub(crate) client: Client,
+    pub(crate) path: String,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) desired: watch::Receiver<Desired>,
+    pub(crate) actual: watch::Sender<Actual>,
+}
+
+impl NodeTask {
+    /// Keeps the node until the owner removes or drops it, and gives the outcome of the removal.
+    pub(crate) async fn run(self) -> Result<()> {
+        let (owned, mut desired) = (Mutex::new(None), self.desired.clone());
+        let is_removed = tokio::select! {
+            biased;
+            is_removed = desired.wait_for(|desired| desired.remove).map(|it| it.is_ok()) => is_removed,
+            never = self.keep(&owned).then(|()| pending()) => never,
+        };
+        match owned.into_inner() {
+            Some(node) => node.remove().await,
+            None if is_removed && self.ttl.is_some() => self.remove_ttl_node().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns only when the client has stopped for good.
+    async fn keep(&self, owned: &Mutex<Option<OwnedNode>>) {
+        let attempt = |session| async move {
+            let mut owned = owned.lock().await;
+            let ended = self.keep_on(&session, &mut owned).await;
+            *owned = None;
+            self.actual.send_modify(|actual| actual.is_present = false);
+            ended
+        };
+        let Err(error) = self.client.on_live_session(attempt).await;
+        self.actual.send_modify(|actual| actual.latest = Some((u64::MAX, Err(error))));
+    }
+
+    /// Keeps the node until the session ends.
+    async fn keep_on(
+        &self,
+        session: &Session,
+        owned: &mut Option<OwnedNode>,
+    ) -> Result<Infallible> {
+        let policy = RetryPolicy::exponential(FIRST_PAUSE, LONGEST_PAUSE, usize::MAX);
+        let (mut changes, mut pauses) = (self.desired.clone(), policy.delays());
+        loop {
+            let desired = changes.borrow_and_update().clone();
+            let stored = match self.ttl {
+                Some(ttl) => self.store_with_ttl(session, &desired.data, ttl).await,
+                None => self.store_ephemeral(session, &desired.data, owned).await,
+            };
+            let refusal = stored.as_ref().err().map(Error::kind);
+            if let Some(ErrorKind::SessionLost | ErrorKind::Closed | ErrorKind::AuthFailed) =
+                refusal
+            {
+                stored.clone()?;
+            }
+            let pause = match refusal {
+                None => {
+                    pauses = policy.delays();
+                    self.ttl.map(|ttl| ttl / 2)
+                }
+                Some(ErrorKind::OutcomeUnknown) => continue,
+                // Only another server or another value could change these answers.
+                Some(ErrorKind::Unsupported | ErrorKind::InvalidAcl | ErrorKind::InvalidInput) => {
+                    None
+                }
+                Some(_) => {
+                    pauses.next().map(|pause| self.ttl.map_or(pause, |ttl| pause.min(ttl / 2)))
+                }
+            };
+            self.report(desired.revision, stored);
+            tokio::select! {
+                biased;
+                () = session.ended() => self.note_presence(false),
+                Ok(()) = changes.changed() => {}
+                () = self.until_deleted(session, owned, refusal) => {}
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            }
+        }
+    }
+
+    /// Returns when our node has gone, or the node that was in its way.
+    async fn until_deleted(
+        &self,
+        session: &Session,
+        owned: &mut Option<OwnedNode>,
+        refusal: Option<ErrorKind>,
+    ) {
+        let is_there = self.actual.borrow().is_present || refusal == Some(ErrorKind::Conflict);
+        let deleted = match owned {
+            Some(node) => node.deleted().await,
+            None if is_there => {
+                session.wait_for_node(&self.path, |stat| stat.is_none().then_some(())).await
+            }
+            None => pending().await,
+        };
+        match deleted {
+            Ok(()) => self.note_presence(false),
+            // A node that may not be read cannot be watched, so it is checked again after a while.
+            Err(_) => sleep(LONGEST_PAUSE).await,
+        }
+    }
+
+    async fn store_ephemeral(
+        &self,
+        session: &Session,
+        data: &Bytes,
+        owned: &mut Option<OwnedNode>,
+    ) -> Result<()> {
+        if let Some(node) = owned
+            && node.is_present().await?
+        {
+            self.note_presence(true);
+            if unless(ErrorKind::NoNode, session.client().set(&self.path, data).await)?.is_some() {
+                return Ok(());
+            }
+        }
+        loop {
+            *owned = None;
+            self.note_presence(false);
+            let node = owned.insert(self.claim(session).await?);
+            self.note_presence(true);
+            if node.is_present().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits for another session's node to go. One that this client owns would stay for as long as the
+    /// program keeps it, perhaps in the very task that is waiting, so that is reported instead.
+    async fn claim(&self, session: &Session) -> Result<OwnedNode> {
+        let mut has_waited = false;
+        loop {
+            // The wait can be long, and the node must not appear with a value that has since been replaced.
+            let data = &self.desired.borrow().data.clone();
+            if let Some(node) = session.try_claim(&self.path, data).await? {
+                return Ok(node);
+            }
+            let owner = ephemeral_owner(session.client().exists(&self.path).await?);
+            if owner.is_some_and(|owner| owner != i64::from(session.id())) {
+                info!(path = self.path, session = %session.id(), "waiting for another session's node to go");
+                let has_gone = |stat| (ephemeral_owner(stat) != owner).then_some(());
+                session.wait_for_node(&self.path, has_gone).await?;
+                has_waited = false;
+            } else if std::mem::replace(&mut has_waited, true) {
+                let cause = "another recipe of this client owns the node; drop that one first";
+                return Err(Error::new(ErrorKind::Conflict, "keep", &self.path).because(cause));
+            } else if let Ok(claimed) = timeout(HANDOVER, session.claim(&self.path, data)).await {
+                return claimed;
+            }
+        }
+    }
+
+    /// Stores the node, and writes its child `touch`. A TTL node expires only when it has no children,
+    /// so renewing the child keeps both, and the node's watchers see no write.
+    async fn store_with_ttl(&self, session: &Session, data: &Bytes, ttl: Duration) -> Result<()> {
+        let client = session.client();
+        let put =
+            |path: &str, data: &[u8]| client.create(path, data).mode(CreateMode::Ttl(ttl)).or_set();
+        loop {
+            let is_free = |stat| {
+                let is_free = ephemeral_owner(stat).is_none();
+                if !is_free || stat.is_none() {
+                    self.note_presence(false);
+                }
+                is_free.then_some(())
+            };
+            session.wait_for_node(&self.path, is_free).await?;
+            let node = unless(ErrorKind::NoNode, client.get(&self.path).await)?;
+            let written = match &node {
+                Some(node) if node.value == data => Ok(()),
+                _ => put(&self.path, data).with_container_parents().await.map(drop),
+            };
+            // A node whose new value was refused is still renewed, and keeps the old one.
+            if node.is_none() || written.as_ref().is_err_and(Error::is_outcome_unknown) {
+                written.clone()?;
+            }
+            let touch = put(&self.touch_path(), client.identity().as_bytes());
+            if unless(ErrorKind::NoNode, touch.await)?.is_some() {
+                self.note_presence(true);
+                return written;
+            }
+        }
+    }
+
+    /// A TTL node has no owner, so after a lost reply this checks that the node is still the same one.
+    async fn remove_ttl_node(&self) -> Result<()> {
+        let creation = async || {
+            let stat = self.client.exists(&self.path).await?;
+            let ours = stat.filter(|_| ephemeral_owner(stat).is_none());
+            Ok::<_, Error>(ours.map(|stat| (stat.czxid, stat.ctime)))
+        };
+        let Some(ours) = creation().await? else { return Ok(()) };
+        for path in [&self.touch_path(), &self.path] {
+            while let Err(error) = self.client.delete(path).if_exists().await {
+                if !error.is_outcome_unknown() {
+                    return Err(error);
+                }
+                self.client.sync().await?;
+                if creation().await? != Some(ours) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn touch_path(&self) -> String {
+        path::join(&self.path, "touch")
+    }
+
+    fn note_presence(&self, is_present: bool) {
+        self.actual.send_if_modified(|actual| {
+            std::mem::replace(&mut actual.is_present, is_present) != is_present
+        });
+    }
+
+    /// A run of refusals is logged once.
+    fn report(&self, revision: u64, outcome: Result<()>) {
+        if let Err(refusal) = &outcome
+            && !self.actual.borrow().is_refused(0)
+        {
+            error!(path = self.path, "cannot keep a node: {refusal}");
+        }
+        self.actual.send_modify(|actual| actual.latest = Some((revision, outcome)));
+    }
+}
+
+fn ephemeral_owner(stat: Option<Stat>) -> Option<i64> {
+    stat.map(|stat| stat.ephemeral_owner).filter(|owner| *owner != 0)
+}
