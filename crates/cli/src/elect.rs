@@ -1,16 +1,17 @@
-//! `zkr elect`.
+//! `zkr elect`: stands in an election, and runs a command during each term that it wins.
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::{Client, ClientBuilder};
 
 use crate::args::Elect;
-use crate::job::{Ending, Job};
+use crate::connect;
+use crate::job::{Ending, Job, STOPPED};
 use crate::signals::{Signals, asks_to_stop};
-use crate::{complain, connect};
+use crate::stderr::complain;
 
 /// How long the command has to end after a signal to stop.
 const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -40,10 +41,15 @@ async fn stand(client: &Client, options: &Elect) -> Result<ExitCode> {
         };
         match job.run(&term, &mut signals).await? {
             Ending::Exited(code) => return Ok(code),
-            Ending::Dismissed => return Ok(ExitCode::SUCCESS),
-            Ending::Lost => {
-                complain(format_args!("lost the lead of {}; the command was stopped", options.path))
+            Ending::Cancelled => return Ok(ExitCode::SUCCESS),
+            Ending::Lost(None) => {
+                complain(format_args!("lost the lead of {}; {STOPPED}", options.path))
             }
+            // Another term would run the command beside what is left of this one.
+            Ending::Lost(Some(survivors)) => bail!(
+                "lost the lead of {}; {survivors}, which may overlap with a rival",
+                options.path
+            ),
         }
     }
 }

@@ -108,7 +108,7 @@ async fn services(registry: &ServiceRegistry, name: Option<String>, output: Outp
         return Ok(output.show(json!(names), names.iter().map(line))?);
     };
     let listing = registry.instances(&name).await?;
-    listing.unreadable.iter().for_each(crate::complain);
+    listing.unreadable.iter().for_each(crate::stderr::complain_and_wait);
     let describe = |instance: &ServiceInstance| {
         let state = if instance.is_available() { "" } else { "  disabled" };
         line(format!(

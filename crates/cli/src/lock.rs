@@ -1,4 +1,4 @@
-//! `zkr lock`.
+//! `zkr lock`: takes a lock or a permit, runs a command once while it is held, and releases it.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -9,9 +9,9 @@ use zk_recipes::recipe::within;
 use zk_recipes::{Client, ClientBuilder, ErrorKind, FencingToken, Guard, Shared};
 
 use crate::args::Lock;
-use crate::complain;
-use crate::job::{Ending, Job};
+use crate::job::{Ending, Job, STOPPED};
 use crate::signals::{Signals, exit_code};
+use crate::stderr::complain;
 
 const NOT_IN_TIME: u8 = 75;
 const LOST: u8 = 76;
@@ -78,9 +78,12 @@ async fn hold<K>(
     let job = Job { command: &options.command, token, stop_grace: None };
     Ok(match job.run(&guard, signals).await? {
         Ending::Exited(code) => code,
-        Ending::Dismissed => ExitCode::SUCCESS,
-        Ending::Lost => {
-            complain(format_args!("lost the lock on {}; the command was stopped", options.path));
+        Ending::Cancelled => ExitCode::SUCCESS,
+        Ending::Lost(survivors) => {
+            let outcome = survivors.map_or(STOPPED.to_owned(), |survivors| {
+                format!("{survivors}, which may overlap with a rival")
+            });
+            complain(format_args!("lost the lock on {}; {outcome}", options.path));
             LOST.into()
         }
     })

@@ -8,31 +8,36 @@ mod job;
 mod lock;
 mod nodes;
 mod output;
+mod process;
 mod signals;
-mod spawn;
-mod watchdog;
+mod stderr;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
 use crate::args::{Args, Command};
 use crate::output::Output;
+use crate::process::watchdog;
+
+/// How long `lock` and `elect` wait at their exit for standard error, since TERM cannot end them then.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| name == watchdog::NAME) {
-        watchdog::run();
-        return ExitCode::SUCCESS;
+        return watchdog::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let args = Args::parse();
-    let logger =
-        tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(tracing::Level::WARN);
-    logger.with_target(false).log_internal_errors(false).init();
-    run(args).unwrap_or_else(|error| {
-        complain(format_args!("{error:#}"));
+    let runs_a_job = matches!(args.command, Command::Lock(_) | Command::Elect(_));
+    let writer = stderr::Writer::start();
+    let code = run(args).unwrap_or_else(|error| {
+        stderr::complain(format_args!("{error:#}"));
         ExitCode::FAILURE
-    })
+    });
+    writer.finish(if runs_a_job { FLUSH_TIMEOUT } else { Duration::MAX });
+    code
 }
 
 // The client runs on a worker, so that blocked output cannot hold up its heartbeats.
@@ -60,8 +65,4 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         outcome => outcome,
     }
     .map(|()| ExitCode::SUCCESS)
-}
-
-fn complain(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "zkr: {}", output::line(message.to_string()));
 }

@@ -1,8 +1,10 @@
-//! The signals that are passed on to a command.
+//! Catches the signals that `lock` and `elect` pass on to their command, so that none of them ends
+//! `zkr` while the command still runs.
 
 use std::io;
 use std::process::ExitCode;
 
+use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,7 +15,7 @@ impl Signals {
     pub fn listen() -> io::Result<Self> {
         let mut all = SelectAll::new();
         // Under `nohup`, the command must go on ignoring hangups too.
-        let hangup = (!crate::spawn::ignore(SIGHUP)?).then_some(SIGHUP);
+        let hangup = (!crate::process::ignore(SIGHUP)?).then_some(SIGHUP);
         for kind in [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2].into_iter().chain(hangup) {
             let mut arrivals = signal(SignalKind::from_raw(kind as i32))?;
             all.push(stream::poll_fn(move |cx| arrivals.poll_recv(cx)).map(move |()| kind).boxed());
@@ -23,6 +25,11 @@ impl Signals {
 
     pub async fn next(&mut self) -> Signal {
         self.0.next().await.unwrap_or(SIGTERM)
+    }
+
+    /// The signals that have arrived already.
+    pub fn pending(&mut self) -> impl Iterator<Item = Signal> {
+        std::iter::from_fn(|| self.next().now_or_never())
     }
 }
 

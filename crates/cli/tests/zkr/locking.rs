@@ -3,17 +3,7 @@ use nix::sys::signal::Signal;
 use zk_recipes::lock::Mutex;
 use zk_recipes_testkit::eventually;
 
-use crate::{Running, Site, ZKR, finish};
-
-/// Ignores TERM, as does its child, and prints both process ids.
-const STUBBORN: &str = "trap '' TERM; sleep 100 & echo $$ $!; wait";
-
-fn any_is_running(ids: &str) -> bool {
-    let is_running = |id| {
-        std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-    };
-    ids.split(' ').any(is_running)
-}
+use crate::{Running, Site, ZKR, finish, is_running};
 
 #[tokio::test]
 async fn it_passes_on_the_token_the_arguments_and_the_status() -> Result<()> {
@@ -60,51 +50,6 @@ async fn signals_reach_the_command() -> Result<()> {
     assert_eq!(zkr.line().await?, "hup");
     zkr.signal(Signal::SIGTERM)?;
     assert_eq!(zkr.code().await?, Some(3));
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_command_has_stopped_before_a_rival_is_granted() -> Result<()> {
-    let suffer = async |fault| {
-        let site = Site::new().await?;
-        let mut zkr = site.start("--session-timeout 4s lock /job", Some(STUBBORN))?;
-        let ids = zkr.line().await?;
-        assert!(any_is_running(&ids));
-        match fault {
-            Some(signal) => zkr.signal(signal)?,
-            None => site.proxy.silence(),
-        }
-        let _rival = Mutex::new(&site.client, "/job").lock().await?;
-        assert!(!any_is_running(&ids), "after {fault:?}");
-        if fault == Some(Signal::SIGSTOP) {
-            zkr.signal(Signal::SIGCONT)?;
-        }
-        assert_eq!(zkr.code().await?, (fault != Some(Signal::SIGKILL)).then_some(76));
-        anyhow::Ok(())
-    };
-    tokio::try_join!(suffer(None), suffer(Some(Signal::SIGSTOP)), suffer(Some(Signal::SIGKILL)))
-        .map(drop)
-}
-
-#[tokio::test]
-async fn a_deleted_node_stops_the_command_with_term_first() -> Result<()> {
-    let site = Site::new().await?;
-    let mut zkr = site
-        .start("lock /job", Some("trap 'echo term; exit 0' TERM; echo ready; sleep 100 & wait"))?;
-    zkr.line().await?;
-    site.client.delete("/job").recursive().await?;
-    assert_eq!((zkr.line().await?, zkr.code().await?), ("term".into(), Some(76)));
-    Ok(())
-}
-
-#[tokio::test]
-async fn what_the_command_leaves_running_ends_before_the_release() -> Result<()> {
-    let site = Site::new().await?;
-    let mut zkr = site.start("lock /job", Some("sleep 100 & echo $!"))?;
-    let id = zkr.line().await?;
-    let _rival = Mutex::new(&site.client, "/job").lock().await?;
-    assert!(!any_is_running(&id));
-    assert_eq!(zkr.code().await?, Some(0));
     Ok(())
 }
 
@@ -165,7 +110,7 @@ async fn elect_restarts_the_command_each_term_and_hands_over_on_term() -> Result
     let old = term_of(&mut first).await?;
     site.client.delete("/boss").recursive().await?;
     let new = term_of(&mut first).await?;
-    assert!(new.0 > old.0 && !any_is_running(&old.1));
+    assert!(new.0 > old.0 && !is_running(&old.1));
     assert_eq!(site.run("leader /boss").await?, (0, "first\n".into()));
 
     let (mut second, mut follower) = (stand("second")?, site.start("leader /boss --follow", None)?);
@@ -174,7 +119,7 @@ async fn elect_restarts_the_command_each_term_and_hands_over_on_term() -> Result
         .await?;
     first.signal(Signal::SIGTERM)?;
     term_of(&mut second).await?;
-    assert!(!any_is_running(&new.1));
+    assert!(!is_running(&new.1));
     assert_eq!((first.code().await?, follower.line().await?), (Some(0), "second".into()));
     assert_eq!(finish(&mut site.zkr("elect /other --id x", Some("exit 4"))).await?.0, 4);
     assert_eq!(site.run("leader /other").await?.0, 1);
@@ -191,16 +136,4 @@ async fn a_stopped_command_still_gets_its_signal() -> Result<()> {
     zkr.signal(Signal::SIGTERM)?;
     assert_eq!(zkr.code().await?, Some(143));
     Ok(())
-}
-
-#[tokio::test]
-async fn without_its_watchdog_it_stops_the_command_and_fails() -> Result<()> {
-    let site = Site::new().await?;
-    let mut zkr = site.start("lock /job", Some("echo $$; exec sleep 100"))?;
-    let (command, parent) = (zkr.line().await?, zkr.process.id().unwrap());
-    let children = std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"))?;
-    let watchdog = children.split_whitespace().find(|child| *child != command).unwrap();
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(watchdog.parse()?), Signal::SIGKILL)?;
-    assert_eq!(zkr.code().await?, Some(1));
-    Ok(eventually("the command has stopped", async || !any_is_running(&command)).await?)
 }

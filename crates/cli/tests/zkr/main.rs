@@ -3,6 +3,7 @@
 mod commands;
 mod following;
 mod locking;
+mod stopping;
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -69,6 +70,10 @@ async fn finish(command: &mut Command) -> Result<(i32, String)> {
     ))
 }
 
+fn is_running(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
 struct Running {
     process: Child,
     lines: Lines<BufReader<ChildStdout>>,
@@ -76,7 +81,11 @@ struct Running {
 
 impl Running {
     fn start(command: &mut Command) -> Result<Self> {
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        Self::with_stderr(command, Stdio::null())
+    }
+
+    fn with_stderr(command: &mut Command, stderr: impl Into<Stdio>) -> Result<Self> {
+        let mut process = command.stdout(Stdio::piped()).stderr(stderr).spawn()?;
         Ok(Self {
             lines: BufReader::new(process.stdout.take().context("no pipe")?).lines(),
             process,
