@@ -64,7 +64,7 @@ async fn another_sessions_node_is_waited_out_and_never_taken_over() -> Result<()
 }
 
 #[tokio::test]
-async fn a_ttl_node_outlasts_its_session_but_not_its_keeper() -> Result<()> {
+async fn a_ttl_node_outlasts_its_session_but_not_its_owner() -> Result<()> {
     let rig = Rig::new().await?;
     let (client, proxy) = rig.proxied().await?;
     let node = PersistentNode::with_ttl(&client, rig.at("me"), "data", Duration::from_secs(2))?;

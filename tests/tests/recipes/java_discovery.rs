@@ -8,6 +8,12 @@ use zk_recipes_tests::{Peer, Result, Rig, kind};
 #[tokio::test]
 async fn a_service_name_may_be_a_path() -> Result<()> {
     let rig = Rig::new().await?;
+    // Curator 5 cannot create nodes on 3.4.
+    if !rig.is_at_least((3, 5)).await? {
+        return Ok(());
+    }
+    // Not containers: Curator fails if one is removed while it creates a node below it.
+    rig.admin.create(&rig.at("team/api"), "").with_parents().await?;
     let mut java = Peer::curator(&rig.server.connect_string()).await?;
     let (base, registry) = (&rig.path, ServiceRegistry::new(&rig.admin, &rig.path));
     java.ask(format!("register {base} /team/api j1")).await?;

@@ -3,6 +3,7 @@
 mod barrier;
 mod cache;
 mod cache_blind_spots;
+mod cache_credentials;
 mod cache_model;
 mod connection;
 mod counter;

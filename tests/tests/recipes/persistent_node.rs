@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use zk_recipes::discovery::{GroupMember, PersistentNode, ServiceInstance, ServiceRegistry};
-use zk_recipes::{Acl, AuthId, CreateMode, ErrorKind, Permission};
-use zk_recipes_testkit::{Op, eventually};
-use zk_recipes_tests::{Result, Rig, kind, soon};
+use zk_recipes::{Acl, AuthId, Client, CreateMode, ErrorKind, Permission};
+use zk_recipes_testkit::{Op, TestServer, eventually};
+use zk_recipes_tests::{Result, Rig, is_pending, kind, soon};
 
 async fn allow(rig: &Rig, path: &str, what: Permission) -> Result<()> {
     rig.admin.set_acl(path, &[Acl::new(what | Permission::ADMIN, AuthId::anyone())], None).await?;
@@ -55,7 +55,7 @@ async fn a_node_whose_runtime_has_ended_is_not_present() -> Result<()> {
     let (hosts, path) = (rig.server.connect_string(), rig.at("me"));
     let on_its_own_runtime = move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let client = zk_recipes::Client::connect(hosts).await?;
+            let client = Client::connect(hosts).await?;
             let node = PersistentNode::ephemeral(&client, path, "")?;
             node.ready().await?;
             assert!(node.is_present());
@@ -138,5 +138,19 @@ async fn a_ttl_node_whose_create_is_lost_spares_an_ephemeral_node() -> Result<()
     };
     eventually("it waits or writes", is_decided).await?;
     assert_eq!((rig.admin.get(path).await?.value, node.is_present()), ("theirs".into(), false));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_feature_that_the_server_lacks_is_not_asked_for_again() -> Result<()> {
+    let server = TestServer::builder().setting("extendedTypesEnabled", false).start().await?;
+    let proxy = server.proxy()?;
+    let client = Client::connect(proxy.connect_string()).await?;
+    let node = PersistentNode::with_ttl(&client, "/me", "", Duration::from_millis(100))?;
+    assert_eq!(kind(soon(node.ready()).await), ErrorKind::Unsupported);
+    let requests = || [Op::Exists, Op::Get, Op::Create].map(|op| proxy.requests(op));
+    let before = requests();
+    // Any other refusal is tried again within half the TTL.
+    assert!(is_pending(eventually("it asks again", async || requests() != before)).await);
     Ok(())
 }
