@@ -46,8 +46,8 @@
 //! No server reports a change of ACL, and recent ones send no events for a node while the client may not
 //! read it. So every cache audits itself: it reads its nodes again, at no more than about 10 kB/s.
 //!
-//! A cache of up to 150 kB notices such a change within 15 s, and a larger one takes 15 s more for each
-//! further 150 kB. Count each node as its data, its path twice, and 100 bytes. [`Cache::catch_up`] does
+//! A cache of up to 150 kB notices such a change within 15 s, and a larger one within 15 s plus 1 s for
+//! each 10 kB. Count each node as its data, its path twice, and 100 bytes. [`Cache::catch_up`] does
 //! not wait for the audit. Nodes that may not be read are also tried again, 100 every 3 s.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
