@@ -113,6 +113,12 @@ public class Peer {
                 return new DistributedBarrier(client, path).waitOnBarrier(Long.parseLong(args[0]), MILLISECONDS);
             case "enter": {
                 DistributedDoubleBarrier barrier = new DistributedDoubleBarrier(client, path, Integer.parseInt(args[0]));
+                if (args.length > 1) {
+                    // Members leave in the order of their names, which Curator picks at random.
+                    java.lang.reflect.Field node = DistributedDoubleBarrier.class.getDeclaredField("ourPath");
+                    node.setAccessible(true);
+                    node.set(barrier, path + "/" + args[1]);
+                }
                 barrier.enter();
                 return keep(path, barrier::leave);
             }

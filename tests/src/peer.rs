@@ -35,13 +35,11 @@ impl Peer {
         Self::start(Command::new("java").args(flags))
     }
 
-    /// Real kazoo, which holds the lock at `path` from its first answer to its second.
-    pub fn kazoo(hosts: &str, path: &str) -> Result<Self> {
-        Self::start(Command::new("/usr/bin/python3").args([
-            &format!("{PEERS}/kazoo_lock.py"),
-            hosts,
-            path,
-        ]))
+    /// Real kazoo. `peers/kazoo_peer.py` lists its commands.
+    pub fn kazoo(hosts: &str) -> Result<Self> {
+        Self::start(
+            Command::new("/usr/bin/python3").args([&format!("{PEERS}/kazoo_peer.py"), hosts]),
+        )
     }
 
     pub fn start(command: &mut Command) -> Result<Self> {

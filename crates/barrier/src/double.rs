@@ -1,11 +1,20 @@
-use std::collections::HashSet;
+//! The double barrier: how members enter a round together, and leave it together.
+//!
+//! An entrant creates its node and reads how many children the barrier has. The one that completes the
+//! count creates `ready`, which all the others watch. Members leave in Curator's order: the one with the
+//! lowest name keeps its node until all the others have gone, and they wait for that node. A Java member
+//! relies on this order, and leaves early if it is broken.
+
+use std::collections::BTreeSet;
+use std::future::{pending, ready};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use zk_recipes_core::recipe::{OwnedNode, Session, spawn, unless, within};
-use zk_recipes_core::{Client, Error, ErrorKind, Result, path};
+use futures_util::future::try_join3;
+use zk_recipes_core::recipe::{Session, unless, within};
+use zk_recipes_core::{Client, Error, ErrorKind, Result, Transaction, path};
 
-const READY: &str = "ready";
+use crate::member::Member;
+use crate::round::{READY, Ready, Round};
 
 /// Lets a number of processes start a piece of work together, and end it together.
 ///
@@ -34,12 +43,11 @@ const READY: &str = "ready";
 ///
 /// Each member is an ephemeral node `<path>/<uuid>`, and `<path>/ready` is there during a round, as
 /// with Curator's `DistributedDoubleBarrier`. Rust members can use a path again at once; with Java
-/// members, give each round its own.
+/// members, give each round its own. A round of Rust members costs each a few small requests.
 #[derive(Clone, Debug)]
 #[doc(alias = "DistributedDoubleBarrier")]
 pub struct DoubleBarrier {
-    client: Client,
-    path: String,
+    round: Round,
     members: usize,
 }
 
@@ -47,15 +55,13 @@ pub struct DoubleBarrier {
 #[derive(Debug)]
 #[must_use = "dropping it leaves the barrier"]
 pub struct Entered {
-    barrier: DoubleBarrier,
-    name: String,
-    node: Option<OwnedNode>,
+    member: Member,
 }
 
 impl DoubleBarrier {
     /// The barrier at `path`, for this many `members`, on which all of them must agree.
     pub fn new(client: &Client, path: impl Into<String>, members: usize) -> Self {
-        Self { client: client.clone(), path: path.into(), members }
+        Self { round: Round { client: client.clone(), path: path.into() }, members }
     }
 
     /// Waits until enough members have entered.
@@ -64,68 +70,76 @@ impl DoubleBarrier {
     ///
     /// `InvalidInput` for a bad path, or a barrier for no members.
     pub async fn enter(&self) -> Result<Entered> {
-        path::validate(&self.path)?;
+        let round = &self.round;
+        path::validate(&round.path)?;
         if self.members == 0 {
-            return Err(Error::new(ErrorKind::InvalidInput, "enter", &self.path)
+            return Err(Error::new(ErrorKind::InvalidInput, "enter", &round.path)
                 .because("it is for no members"));
         }
-        self.client.on_live_session(|session| self.enter_on(session)).await
+        let mut member = Member::new(round).await;
+        loop {
+            round.clear_if_finished().await?;
+            let session = round.client.on_live_session(|session| ready(Ok(session))).await?;
+            match unless(ErrorKind::SessionLost, self.enter_on(&session, &mut member).await)? {
+                Some(true) => return Ok(Entered { member }),
+                _ => member.remove().await?,
+            }
+        }
     }
 
     /// Waits up to `limit` to enter, and then fails with `Timeout`.
     pub async fn enter_timeout(&self, limit: Duration) -> Result<Entered> {
-        within(limit, "enter", &self.path, self.enter()).await
+        within(limit, "enter", &self.round.path, self.enter()).await
     }
 
-    async fn enter_on(&self, session: Session) -> Result<Entered> {
-        let client = session.client();
-        session.tidied(&self.path).await;
-        self.clear_finished_round(client).await?;
-        let name = uuid::Uuid::new_v4().to_string();
-        let node = session.claim(&path::join(&self.path, &name), client.identity()).await?;
-        let entered = Entered { barrier: self.clone(), name, node: Some(node) };
-        // Everyone counts, so that the round starts even if its last entrant dies before saying so.
-        let verdict = session.wait_for_children(&self.path, |names| {
-            let is_ready = names.iter().any(|name| name == READY);
-            let is_member = names.contains(&entered.name);
-            (!is_member || is_ready || names.len() >= self.members)
-                .then_some(is_member.then_some(is_ready))
-        });
-        let is_ready = unless(ErrorKind::NoNode, verdict.await)?
-            .flatten()
-            .ok_or_else(|| self.evicted("enter"))?;
-        if !is_ready {
-            let announced = client.create(&path::join(&self.path, READY), "").idempotent().await;
-            unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::NodeExists, announced))?;
+    /// Says whether the round started before someone deleted the member's node.
+    async fn enter_on(&self, session: &Session, member: &mut Member) -> Result<bool> {
+        let (client, flag) = (session.client(), self.round.node(READY));
+        let node = member.join(session).await?;
+        let parent = client.exists(&self.round.path);
+        let stats = try_join3(client.exists(node.path()), client.exists(&flag), parent).await?;
+        let (Some(own), flag_stat, Some(parent)) = stats else { return Ok(false) };
+        if flag_stat.is_some() {
+            return Ok(true);
         }
-        Ok(entered)
-    }
-
-    /// Removes `ready` once none of the members that it was made for remains. Left there, it would let
-    /// a lone member into the next round.
-    async fn clear_finished_round(&self, client: &Client) -> Result<()> {
-        let flag = path::join(&self.path, READY);
-        let Some(ready) = client.exists(&flag).await? else { return Ok(()) };
-        let members: Vec<_> =
-            self.list(client).await?.iter().map(|name| path::join(&self.path, name)).collect();
-        let stats = try_join_all(members.iter().map(|member| client.exists(member))).await?;
-        let is_under_way = stats.iter().flatten().any(|member| member.czxid < ready.czxid);
-        if !is_under_way && client.exists(&flag).await?.is_some_and(|now| now.czxid == ready.czxid)
-        {
-            let deleted = client.delete(&flag).if_exists().await;
-            unless(ErrorKind::OutcomeUnknown, deleted)?.ok_or_else(|| self.evicted("clear"))?;
+        let count = usize::try_from(parent.num_children).unwrap_or(0);
+        let is_newest = parent.pzxid == own.czxid;
+        let start = async {
+            // Only the last two entrants list the members. The last but one is there in case the last
+            // dies before it has created `ready`.
+            if is_newest && count + 1 >= self.members {
+                self.start_when_full(session).await?;
+            } else if count >= self.members {
+                // A newer entrant should start the round. This one steps in if that does not happen.
+                tokio::time::sleep(session.timeout() / 4).await;
+                self.start_when_full(session).await?;
+            }
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            deleted = node.deleted() => deleted.map(|()| false),
+            started = session.wait_for_node(&flag, |stat| stat.map(|_| true)) => started,
+            failed = start => failed,
         }
-        Ok(())
     }
 
-    async fn list(&self, client: &Client) -> Result<HashSet<String>> {
-        let names =
-            unless(ErrorKind::NoNode, client.children(&self.path).await)?.unwrap_or_default();
-        Ok(names.into_iter().filter(|name| name != READY).collect())
-    }
-
-    fn evicted(&self, operation: &'static str) -> Error {
-        Error::new(ErrorKind::HoldLost, operation, &self.path).because("the member's node has gone")
+    /// Follows the members until the round has started. If more than one is missing it returns too, as
+    /// a later entrant then takes this job.
+    async fn start_when_full(&self, session: &Session) -> Result<()> {
+        let when_full = |names: &[String]| {
+            if names.iter().any(|name| name == READY) || names.len() + 1 < self.members {
+                return Some(None);
+            }
+            (names.len() >= self.members).then(|| Some(names.to_vec()))
+        };
+        loop {
+            let members = session.wait_for_children(&self.round.path, when_full).await;
+            let Some(members) = unless(ErrorKind::NoNode, members)?.flatten() else {
+                return Ok(());
+            };
+            self.round.announce(session, &members).await?;
+        }
     }
 }
 
@@ -136,44 +150,88 @@ impl Entered {
     ///
     /// `HoldLost` if its node had gone, with its session or by hand, so that the others took it for dead.
     pub async fn leave(mut self) -> Result<()> {
-        let barrier = &self.barrier;
-        // No later round can have begun while this member's node is there.
-        let list = |session: Session| async move { barrier.list(session.client()).await };
-        let round = &barrier.client.on_live_session(list).await?;
-        if !round.contains(&self.name) {
-            return Err(barrier.evicted("leave"));
-        }
-        if let Some(node) = self.node.take() {
-            node.remove().await?;
-        }
-        let outwait = |session: Session| async move {
-            let all_gone =
-                |names: &[String]| (!names.iter().any(|name| round.contains(name))).then_some(());
-            unless(ErrorKind::NoNode, session.wait_for_children(&barrier.path, all_gone).await)?;
-            barrier.clear_finished_round(session.client()).await
+        let round = &self.member.round.clone();
+        // No later round can have begun while this member's node is there, so it is checked second.
+        let flag = round.ready().await?;
+        round.created(&self.member.name).await?.ok_or_else(|| self.node_gone())?;
+        let mut remaining = match flag {
+            Some(Ready { czxid, lowest: Some(lowest) })
+                if lowest < self.member.name && round.created(&lowest).await?.is_some() =>
+            {
+                self.leave_before(&lowest, czxid).await?
+            }
+            _ => self.leave_in_order().await?,
         };
-        barrier.client.on_live_session(outwait).await
+        while let Some(lowest) = remaining.first() {
+            round.until_gone(lowest).await?;
+            // Names that are new may belong to the next round.
+            remaining = &remaining & &round.members().await?;
+        }
+        round.clear_if_empty().await
     }
 
     /// Waits up to `limit` for the others, and then fails with `Timeout`. It has left either way.
     pub async fn leave_timeout(self, limit: Duration) -> Result<()> {
-        let path = self.barrier.path.clone();
+        let path = self.member.round.path.clone();
         within(limit, "leave", &path, self.leave()).await
     }
-}
 
-/// The last member to go takes `ready` with it, however it goes.
-impl Drop for Entered {
-    fn drop(&mut self) {
-        drop(self.node.take());
-        let barrier = self.barrier.clone();
-        spawn(&self.barrier.client, async move {
-            let barrier = &barrier;
-            let clear = |session: Session| async move {
-                session.tidied(&barrier.path).await;
-                barrier.clear_finished_round(session.client()).await
-            };
-            barrier.client.on_live_session(clear).await
-        });
+    /// Removes this member's node and waits for the `lowest` member, with no listing if all goes well.
+    /// If that one went early, it gives the members that are still to be waited for.
+    async fn leave_before(&mut self, lowest: &str, ready_czxid: i64) -> Result<BTreeSet<String>> {
+        self.member.remove().await?;
+        let round = &self.member.round;
+        round.until_gone(lowest).await?;
+        if round.created(READY).await? == Some(ready_czxid) {
+            let members = round.members().await?;
+            // The listing is of this round only if the round outlasted it.
+            if round.created(READY).await? == Some(ready_czxid) {
+                return Ok(members);
+            }
+        }
+        Ok(BTreeSet::new())
+    }
+
+    /// Keeps this member's node for as long as it is the lowest of several, and then removes it. Gives
+    /// the members that are still to be waited for.
+    async fn leave_in_order(&mut self) -> Result<BTreeSet<String>> {
+        loop {
+            let mut others = self.member.round.members().await?;
+            if !others.remove(&self.member.name) {
+                return Err(self.node_gone());
+            }
+            match others.first() {
+                Some(next) if self.member.name < *next => {
+                    self.member.round.until_all_gone(others).await?;
+                    // It has seen the others leave, so the loss of its own node no longer matters.
+                    if self.member.round.created(&self.member.name).await?.is_none() {
+                        self.member.remove().await?;
+                        return Ok(BTreeSet::new());
+                    }
+                }
+                Some(_) => return self.member.remove().await.map(|()| others),
+                None => return self.end_round().await.map(|()| others),
+            }
+        }
+    }
+
+    /// Deletes `ready` and the last member's node together, which tells those who watch that node that
+    /// it did not just die.
+    async fn end_round(&mut self) -> Result<()> {
+        let Member { round, name, .. } = &self.member;
+        let both = Transaction::new().delete(&round.node(READY)).delete(&round.node(name));
+        let commit = |session: Session| {
+            let both = both.clone();
+            async move { session.client().commit(both).await }
+        };
+        // If this is not applied, the two are deleted one by one, which only costs the others a listing.
+        let committed = round.client.on_live_session(commit).await;
+        unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::NoNode, committed))?;
+        self.member.remove().await
+    }
+
+    fn node_gone(&self) -> Error {
+        Error::new(ErrorKind::HoldLost, "leave", &self.member.round.path)
+            .because("the member's node has gone")
     }
 }

@@ -8,6 +8,8 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod double;
+mod member;
+mod round;
 mod single;
 
 pub use double::{DoubleBarrier, Entered};

@@ -1,3 +1,6 @@
+//! A barrier that is one node: it is set while the node exists. The node is persistent, so that the death
+//! of the process that set it lets nobody through.
+
 use std::time::Duration;
 
 use zk_recipes_core::recipe::{Session, unless, within};
@@ -38,16 +41,25 @@ impl Barrier {
     }
 
     /// Holds waiters back from now on. It may be set already.
+    ///
+    /// # Errors
+    ///
+    /// `OutcomeUnknown` if the reply was lost and the barrier is not set afterwards. The write is not
+    /// sent again, as a peer may have removed the barrier in between.
     #[doc(alias = "setBarrier")]
     pub async fn set(&self) -> Result<()> {
         let create =
             self.client.create(&self.path, self.client.identity()).with_container_parents();
-        unless(ErrorKind::NodeExists, create.idempotent().await).map(drop)
+        match unless(ErrorKind::NodeExists, create.await) {
+            Err(error) if error.is_outcome_unknown() && self.is_set().await == Ok(true) => Ok(()),
+            created => created.map(drop),
+        }
     }
 
     /// Lets all waiters pass. It need not be set.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
+        // After a lost reply, this spares a barrier that has been set anew.
         self.client.delete(&self.path).if_exists().idempotent().await
     }
 

@@ -1,9 +1,14 @@
+//! An election for one fixed node, with a record of whether the last active stepped down.
+//!
+//! Every active has the same node path, so that node cannot fence an old active's transactions. Each takeover
+//! therefore raises the version of an epoch node, and an active's transactions require its own version.
+
 use std::ops::Deref;
 
-use zk_recipes_core::recipe::{Session, unless};
+use zk_recipes_core::recipe::{OwnedNode, Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Transaction};
 
-use crate::term::Candidate;
+use crate::candidate::Candidate;
 
 const OPERATION: &str = "stand by for";
 
@@ -90,7 +95,7 @@ impl ActiveStandby {
             );
         }
         let attempt = |session| async move {
-            // Every write of an attempt is safe to repeat in the next.
+            // An attempt reads before each write, so the next one can follow a write of unknown outcome.
             unless(ErrorKind::OutcomeUnknown, self.take_over(session).await)?
                 .ok_or_else(|| self.lost())
         };
@@ -109,19 +114,36 @@ impl ActiveStandby {
         let mut node = session.claim(path, id).await?;
         for record in [&breadcrumb, &epoch] {
             if client.exists(record).await?.is_none() {
-                unless(ErrorKind::NodeExists, client.create(record, "").idempotent().await)?;
+                unless(ErrorKind::NodeExists, client.create(record, "").await)?;
             }
         }
-        // From here on the predecessor's transactions fail, so its breadcrumb cannot change.
-        let version = client.set(&epoch, id).idempotent().await?.version;
+        let version = self.raise_epoch(&mut node, &epoch).await?;
+        // The predecessor's transactions fail from here on, so its breadcrumb cannot change.
         let predecessor =
             String::from_utf8_lossy(&client.get(&breadcrumb).await?.value).into_owned();
         if !node.is_present().await? {
             return Err(self.lost());
         }
         let guard = Guard::confirm([node], options.clone().fenced_by(epoch, version)).await?;
-        self.0.announce(&guard);
+        self.0.log_elected(&guard);
         Ok(Takeover { active: Active { guard, breadcrumb }, id: id.clone(), predecessor })
+    }
+
+    /// Gives the epoch's new version. The write requires a version that was read while this candidate
+    /// had the node, so if it arrives late it cannot fence out a successor.
+    async fn raise_epoch(&self, node: &mut OwnedNode, epoch: &str) -> Result<i32> {
+        let client = node.session().client().clone();
+        loop {
+            let seen = client.get(epoch).await?.stat.version;
+            if !node.is_present().await? {
+                return Err(self.lost());
+            }
+            let raised = client.set(epoch, &self.0.id).if_version(seen).await;
+            let raised = unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::BadVersion, raised))?;
+            if let Some(stat) = raised.flatten() {
+                return Ok(stat.version);
+            }
+        }
     }
 
     fn lost(&self) -> Error {
@@ -157,6 +179,7 @@ impl Active {
     }
 
     async fn leave_breadcrumb(&self, id: &str) -> Result<()> {
+        // A repeat is harmless: it is fenced by the epoch, so no successor's write can lie between.
         self.commit(Transaction::new().set(&self.breadcrumb, id).idempotent()).await.map(drop)
     }
 }

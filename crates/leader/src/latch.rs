@@ -1,13 +1,18 @@
+//! The latch: an election that a background task takes part in on the user's behalf. The task wins a term,
+//! publishes it, waits for its loss and stands again, so a [`Candidacy`] can say at any time whether it
+//! leads, without a request.
+
 use futures_util::stream;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::error;
 use zk_recipes_core::recipe::spawn;
-use zk_recipes_core::{Client, Error, ErrorKind, Guard, LossReason, Result, Updates, path};
+use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, Updates, path};
 
 use crate::Term;
-use crate::term::{Candidate, Office};
+use crate::candidate::Candidate;
+use crate::term::TermUsers;
 
 /// An election in which the winner leads until it resigns or is lost.
 ///
@@ -33,7 +38,7 @@ use crate::term::{Candidate, Office};
 ///
 /// It rides out disconnects, tells of a loss in time and leaves nothing behind, as
 /// [every election](crate#what-every-election-promises) does. After a loss it joins again by itself,
-/// once every [`Term`] of the lost leadership has been dropped.
+/// once the work of the lost leadership has ended: see [`Term`].
 ///
 /// # On the server
 ///
@@ -47,7 +52,7 @@ pub struct LeaderLatch(Candidate);
 #[derive(Debug)]
 #[must_use = "dropping it resigns"]
 pub struct Candidacy {
-    standing: watch::Receiver<Standing>,
+    status: watch::Receiver<Status>,
     resignation: DropGuard,
     task: JoinHandle<Result<()>>,
 }
@@ -62,8 +67,8 @@ pub enum Leadership {
     Following,
 }
 
-/// The latest leadership, which may be lost, or why there will be no more.
-type Standing = Result<Option<Office>>;
+/// The latest term, which may be lost by now, or the error that ended the candidacy.
+type Status = Result<Option<TermUsers>>;
 
 impl LeaderLatch {
     /// The election at `path`, in which others know this candidate as `id`.
@@ -84,7 +89,7 @@ impl LeaderLatch {
     #[doc(alias = "start")]
     pub fn join(self) -> Result<Candidacy> {
         path::validate(&self.0.path)?;
-        let (publisher, standing) = watch::channel(Ok(None));
+        let (publisher, status) = watch::channel(Ok(None));
         let resigned = CancellationToken::new();
         let resignation = resigned.clone().drop_guard();
         let task = spawn(&self.0.client.clone(), async move {
@@ -102,25 +107,20 @@ impl LeaderLatch {
                 None => Ok(()),
             }
         });
-        Ok(Candidacy { standing, resignation, task })
+        Ok(Candidacy { status, resignation, task })
     }
 
-    async fn stand(&self, publisher: &watch::Sender<Standing>, held: &mut Option<Guard>) -> Error {
+    async fn stand(&self, publisher: &watch::Sender<Status>, held: &mut Option<Guard>) -> Error {
         loop {
-            let (guard, office) = match self.0.win("latch-").await {
+            let (guard, users) = match self.0.win("latch-").await {
                 Ok(won) => won,
                 Err(error) => return error,
             };
-            drop(publisher.send_replace(Ok(Some(office.clone()))));
-            let fatal = match held.insert(guard).lost().await {
-                LossReason::Closed => Some(ErrorKind::Closed),
-                LossReason::NodeUnreadable => Some(ErrorKind::NotAuthorized),
-                _ => None,
-            };
-            if let Some(kind) = fatal {
-                return Error::new(kind, "lead", &self.0.path);
+            drop(publisher.send_replace(Ok(Some(users.clone()))));
+            if let Err(error) = self.0.may_stand_again(held.insert(guard).lost().await) {
+                return error;
             }
-            office.work_stopped().await;
+            users.until_unused(&self.0.path).await;
             *held = None;
         }
     }
@@ -135,38 +135,44 @@ impl Candidacy {
 
     /// The current term, if it leads.
     pub fn term(&self) -> Option<Term> {
-        current(&self.standing.borrow())?.ok()
+        current(&self.status.borrow())?.ok()
     }
 
-    /// Waits until it leads. Dropping the future changes nothing.
+    /// Waits until it leads. It is cancel-safe.
+    ///
+    /// A task that has seen its [`Term`] lost may call this while it still has that value, as in
+    /// `term = candidacy.leadership().await?`. The call says that its own work for that term has ended.
     ///
     /// # Errors
     ///
     /// Whatever ended the candidacy for good, such as `Closed` or `NotAuthorized`.
     #[doc(alias = "await")]
     pub async fn leadership(&self) -> Result<Term> {
-        next_term(&mut self.standing.clone()).await
+        if let Ok(Some(users)) = &*self.status.borrow() {
+            users.release_callers_terms();
+        }
+        next_term(&mut self.status.clone()).await
     }
 
     /// Where it stands now, and then each change. The stream ends with the candidacy.
     pub fn changes(&self) -> Updates<Leadership> {
-        let start = (self.standing.clone(), None::<Option<crate::Hold>>);
-        Updates::new(stream::unfold(start, async |(mut standing, told)| {
-            let term = match told {
-                None => current(&standing.borrow()).and_then(Result::ok),
-                Some(None) => Some(next_term(&mut standing).await.ok()?),
+        let start = (self.status.clone(), None::<Option<crate::Hold>>);
+        Updates::new(stream::unfold(start, async |(mut status, reported)| {
+            let term = match reported {
+                None => current(&status.borrow()).and_then(Result::ok),
+                Some(None) => Some(next_term(&mut status).await.ok()?),
                 Some(Some(hold)) => {
                     hold.lost().await;
                     None
                 }
             };
-            let told = Some(term.as_deref().cloned());
-            Some((term.map_or(Leadership::Following, Leadership::Leading), (standing, told)))
+            let reported = Some(term.as_deref().cloned());
+            Some((term.map_or(Leadership::Following, Leadership::Leading), (status, reported)))
         }))
     }
 
     /// Leaves the election. A leader's terms end at once, and the call waits until the next
-    /// candidate is free to lead, so stop the work first.
+    /// candidate is free to lead, so finish or cancel the work first.
     #[doc(alias = "close")]
     pub async fn resign(self) -> Result<()> {
         drop(self.resignation);
@@ -177,20 +183,19 @@ impl Candidacy {
     }
 }
 
-fn current(standing: &Standing) -> Option<Result<Term>> {
-    match standing {
-        // The term is counted before it is checked, so that a rejoin cannot slip in between.
-        Ok(office) => office.as_ref().map(Office::term).filter(|term| term.is_held()).map(Ok),
+fn current(status: &Status) -> Option<Result<Term>> {
+    match status {
+        Ok(users) => users.as_ref()?.term_if_held().map(Ok),
         Err(error) => Some(Err(error.clone())),
     }
 }
 
-async fn next_term(standing: &mut watch::Receiver<Standing>) -> Result<Term> {
+async fn next_term(status: &mut watch::Receiver<Status>) -> Result<Term> {
     loop {
-        if let Some(found) = current(&standing.borrow_and_update()) {
+        if let Some(found) = current(&status.borrow_and_update()) {
             return found;
         }
-        standing
+        status
             .changed()
             .await
             .map_err(|_| Error::new(ErrorKind::Closed, "wait for leadership", ""))?;

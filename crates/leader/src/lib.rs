@@ -10,7 +10,7 @@
 //! let latch = LeaderLatch::new(&client, "/reminders", "web-1").join()?;
 //!
 //! let term = latch.leadership().await?;
-//! term.while_held(send_reminders()).await?; // stopped if leadership is lost
+//! term.while_held(send_reminders()).await?; // the future is dropped if leadership is lost
 //! latch.resign().await?;
 //! # Ok(()) }
 //! ```
@@ -27,7 +27,8 @@
 //! - **Disconnects.** A leader stays one while its lease lasts, so that one server's restart restarts
 //!   no job. `end_on_disconnect` ends its term at once instead.
 //! - **Loss.** A leader is told before ZooKeeper can elect another: see [`Hold`]. Each term has a
-//!   fencing token and fenced transactions.
+//!   fencing token and fenced transactions. A future that runs under the term is dropped, but threads
+//!   and tasks that it started go on: give each a clone of the [`Term`] to watch.
 //! - **Expiry.** A candidate stands again on the next session, and never adopts an old session's node.
 //! - **Cancel safety.** Dropping any future or handle gives up the place, and leaves no node or watch.
 //!
@@ -36,6 +37,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod active_standby;
+mod candidate;
 mod latch;
 mod observer;
 mod selector;

@@ -1,3 +1,6 @@
+//! Reads an election without standing in it. The candidates are a mutex's contenders, so this lists them as
+//! the mutex does, and lists them again whenever a watch on their path reports a change.
+
 use futures_util::stream;
 use zk_recipes_core::recipe::unless;
 use zk_recipes_core::{Client, ErrorKind, Result, Updates, Watch, WatchEvent};
@@ -52,9 +55,9 @@ impl LeaderObserver {
         Self { client: client.clone(), line: Mutex::new(client, path) }
     }
 
-    /// The leader, if anyone stands.
+    /// The leader, if anyone stands. It reads the leader's node and no other candidate's.
     pub async fn leader(&self) -> Result<Option<Contender>> {
-        Ok(self.participants().await?.into_iter().next())
+        self.line.holder().await
     }
 
     /// The leader, and then those who would follow it.
@@ -70,26 +73,33 @@ impl LeaderObserver {
     /// `InvalidInput` for a bad path. An item is an error if the election may not be read.
     pub fn changes(&self) -> Result<Updates<Result<Election>>> {
         let watch = self.client.watch_children(self.line.path())?;
-        let following =
-            Following { observer: self.clone(), watch, told: None, is_live: false, is_due: false };
-        Ok(Updates::new(stream::unfold(following, async |mut following| {
-            Some((following.next().await?, following))
+        let changes = Changes {
+            observer: self.clone(),
+            watch,
+            reported: None,
+            is_live: false,
+            must_read: false,
+        };
+        Ok(Updates::new(stream::unfold(changes, async |mut changes| {
+            Some((changes.next().await?, changes))
         })))
     }
 }
 
-struct Following {
+/// The state of one [`LeaderObserver::changes`] stream.
+struct Changes {
     observer: LeaderObserver,
     watch: Watch,
-    told: Option<Election>,
+    reported: Option<Election>,
     is_live: bool,
-    is_due: bool,
+    /// Whether to read again without waiting for an event.
+    must_read: bool,
 }
 
-impl Following {
+impl Changes {
     async fn next(&mut self) -> Option<Result<Election>> {
         loop {
-            let first = if std::mem::take(&mut self.is_due) {
+            let first = if std::mem::take(&mut self.must_read) {
                 None
             } else {
                 Some(self.watch.next().await?)
@@ -97,32 +107,34 @@ impl Following {
             for event in first.into_iter().chain(std::iter::from_fn(|| self.watch.try_next())) {
                 self.is_live = event != WatchEvent::Stale;
             }
-            let stale = Election { is_live: false, ..self.told.clone().unwrap_or_default() };
+            let stale = Election { is_live: false, ..self.reported.clone().unwrap_or_default() };
             let election = match self.read().await {
                 Ok(Some(participants)) => Election { participants, is_live: true },
                 Ok(None) => stale,
                 Err(error) if error.kind() == ErrorKind::Closed => return None,
                 Err(error) => return Some(Err(error)),
             };
-            if self.told.as_ref() != Some(&election) {
-                return Some(Ok(self.told.insert(election).clone()));
+            if self.reported.as_ref() != Some(&election) {
+                return Some(Ok(self.reported.insert(election).clone()));
             }
         }
     }
 
-    /// `None` if ZooKeeper is out of reach. It stops waiting when the watch says so.
+    /// `None` if ZooKeeper is out of reach. The watch learns that before the read gives up, so both are
+    /// waited for.
     async fn read(&mut self) -> Result<Option<Vec<Contender>>> {
         let mut reading = std::pin::pin!(self.observer.participants());
         while self.is_live {
             tokio::select! {
+                biased;
                 read = &mut reading => {
                     let read = unless(ErrorKind::Unavailable, read)?;
-                    self.is_due |= read.is_none();
+                    self.must_read |= read.is_none();
                     return Ok(read);
                 }
                 event = self.watch.next() => {
                     self.is_live = event.is_some_and(|event| event != WatchEvent::Stale);
-                    self.is_due = self.is_live;
+                    self.must_read = self.is_live;
                 }
             }
         }

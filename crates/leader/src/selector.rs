@@ -1,16 +1,20 @@
+//! The selector: an election whose winner runs a job, and leads until the job ends. It has no background task,
+//! so dropping the future of [`LeaderSelector::run`] drops the job and leaves the election.
+
 use std::any::Any;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use tokio::time::Instant;
 use tracing::error;
 use zk_recipes_core::{Client, LossReason, Result, RetryPolicy};
 
 use crate::Term;
-use crate::term::Candidate;
+use crate::candidate::Candidate;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Also the length of a term after which earlier failures are forgotten.
@@ -39,7 +43,8 @@ type Report = Arc<dyn Fn(&TermEnd) + Send + Sync>;
 ///
 /// It rides out disconnects, tells of a loss in time and leaves nothing behind, as
 /// [every election](crate#what-every-election-promises) does. On loss the job is dropped where it
-/// waits. A job that fails or panics gives up leadership, and the cause is logged.
+/// waits, but threads and tasks that it started go on. A job that fails or panics gives up leadership,
+/// and the cause is logged.
 ///
 /// # On the server
 ///
@@ -109,7 +114,8 @@ impl LeaderSelector {
     ///
     /// # Errors
     ///
-    /// If it cannot stand at all, as for `Closed`, `NotAuthorized` or a bad path.
+    /// If it cannot stand at all, as for `Closed`, `NotAuthorized` or a bad path. With
+    /// [`requeue`](Self::requeue), also `NotAuthorized` if it may not read its own node.
     pub async fn run<F>(&self, mut job: impl FnMut(Term) -> F) -> Result<TermEnd>
     where
         F: Future<Output = Result<(), JobError>>,
@@ -117,27 +123,32 @@ impl LeaderSelector {
         let backoff = RetryPolicy::exponential(FIRST_PAUSE, LONGEST_PAUSE, usize::MAX);
         let mut pauses = backoff.delays();
         loop {
-            let (guard, office) = self.candidate.win("lock-").await?;
+            let (guard, users) = self.candidate.win("lock-").await?;
             let began = Instant::now();
-            let work = AssertUnwindSafe(async { job(office.term()).await }).catch_unwind();
+            let work = AssertUnwindSafe(async { job(users.term()).await }).catch_unwind();
             let end = match guard.while_held(work).await {
                 Ok(Err(panic)) => TermEnd::Panicked(message(panic.as_ref())),
                 Ok(Ok(Err(error))) => TermEnd::Failed(error),
                 Ok(Ok(Ok(()))) if guard.is_held() => TermEnd::Finished,
                 _ => TermEnd::Lost(guard.lost().await),
             };
-            let has_failed = self.tell(&end);
-            if guard.is_held() {
-                // A loss from here on no longer concerns the job.
+            let has_failed = self.report_end(&end);
+            // A lost guard is kept while the term is in use, which keeps rivals out for a while longer.
+            let lost_guard = if guard.is_held() {
+                // The job has ended, so a loss during the release does not change how the term ended.
                 let _ = guard.release().await;
-            } else if self.requeue {
-                office.work_stopped().await;
-                drop(guard);
-            }
+                None
+            } else {
+                Some(guard)
+            };
             if !self.requeue {
                 return Ok(end);
             }
-            office.work_stopped().await;
+            if let Some(guard) = &lost_guard {
+                self.candidate.may_stand_again(guard.lost().await)?;
+            }
+            users.until_unused(&self.candidate.path).await;
+            drop(lost_guard);
             if !has_failed || began.elapsed() > LONGEST_PAUSE {
                 pauses = backoff.delays();
             }
@@ -153,7 +164,7 @@ impl LeaderSelector {
     }
 
     /// Reports the end of a term, and says whether the job was at fault.
-    fn tell(&self, end: &TermEnd) -> bool {
+    fn report_end(&self, end: &TermEnd) -> bool {
         let has_failed = matches!(end, TermEnd::Failed(_) | TermEnd::Panicked(_));
         if has_failed {
             error!(path = self.candidate.path, cause = end.to_string(), "giving up leadership");

@@ -1,76 +1,160 @@
-use std::ops::Deref;
+//! Terms of leadership, and the count of their users that keeps one candidate's terms from overlapping.
+//!
+//! Each [`Term`] value stands for work that may still be running, and a candidate stands again only when
+//! none is left. There is one exception. In `term = candidacy.leadership().await?` the old value is
+//! dropped only after the new term has begun, so waiting for it would never end. A task that saw its term
+//! lost and asks for the next one has plainly stopped, and its value no longer counts.
 
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::{fmt, thread};
+
+use tokio::task;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tracing::info;
-use zk_recipes_core::recipe::HoldOptions;
-use zk_recipes_core::{Client, Guard, Hold, Result};
-use zk_recipes_lock::Mutex;
+use tracing::warn;
+use zk_recipes_core::{Hold, LossReason, Outcome, Result, Transaction};
 
 /// One stretch of leadership. It has all the methods of its [`Hold`].
 ///
 /// Give a clone to each task that works as leader. A candidate that stands again by itself first
-/// waits until every clone has been dropped, so that its own terms never overlap.
-#[derive(Clone, Debug)]
+/// waits until every `Term` has been dropped, so that its own terms never overlap.
+///
+/// The value that a [`Candidacy`](crate::Candidacy) gave you need not be dropped, if the task that saw
+/// the loss through it calls [`leadership`](crate::Candidacy::leadership) again. Its clones still must be.
 pub struct Term {
-    hold: Hold,
-    _working: TaskTrackerToken,
+    users: TermUsers,
+    user: Arc<Mutex<User>>,
+    is_clone: bool,
+}
+
+/// What is known of one [`Term`] value.
+#[derive(Debug)]
+struct User {
+    /// Holds the next term back.
+    token: Option<TaskTrackerToken>,
+    /// The last task that learned of the loss through this value.
+    saw_loss: Option<Caller>,
+}
+
+/// A task, or the thread of a `block_on`, which has no task id.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Caller {
+    Task(task::Id),
+    Thread(thread::ThreadId),
+}
+
+impl Caller {
+    fn current() -> Self {
+        task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+    }
+}
+
+impl Term {
+    /// See [`Hold::is_held`].
+    pub fn is_held(&self) -> bool {
+        let is_held = self.users.hold.is_held();
+        if !is_held {
+            self.note_loss();
+        }
+        is_held
+    }
+
+    /// See [`Hold::lost`].
+    pub async fn lost(&self) -> LossReason {
+        let reason = self.users.hold.lost().await;
+        self.note_loss();
+        reason
+    }
+
+    /// See [`Hold::while_held`].
+    pub async fn while_held<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.users.hold.while_held(work).await.inspect_err(|_| self.note_loss())
+    }
+
+    /// See [`Hold::commit`].
+    pub async fn commit(&self, transaction: Transaction) -> Result<Vec<Outcome>> {
+        let outcomes = self.users.hold.commit(transaction).await;
+        self.is_held();
+        outcomes
+    }
+
+    fn note_loss(&self) {
+        if !self.is_clone && lock(&self.user).saw_loss.replace(Caller::current()).is_none() {
+            lock(&self.users.saw_loss).push(Arc::downgrade(&self.user));
+        }
+    }
+}
+
+impl Clone for Term {
+    fn clone(&self) -> Self {
+        Self { is_clone: true, ..self.users.term() }
+    }
 }
 
 impl Deref for Term {
     type Target = Hold;
 
     fn deref(&self) -> &Hold {
-        &self.hold
+        // Any other method of a lost hold, such as `state`, can show the loss too.
+        self.is_held();
+        &self.users.hold
     }
 }
 
-/// Hands out a hold's [`Term`]s, and knows when they are all back.
+impl fmt::Debug for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Term").field(&self.users.hold).finish()
+    }
+}
+
+/// Hands out the [`Term`] values of one hold, and knows when none is in use any more.
 #[derive(Clone, Debug)]
-pub(crate) struct Office {
+pub(crate) struct TermUsers {
     hold: Hold,
-    working: TaskTracker,
+    in_use: TaskTracker,
+    saw_loss: Arc<Mutex<Vec<Weak<Mutex<User>>>>>,
 }
 
-impl Office {
+impl TermUsers {
+    pub(crate) fn new(hold: Hold) -> Self {
+        let in_use = TaskTracker::new();
+        in_use.close();
+        Self { hold, in_use, saw_loss: Arc::default() }
+    }
+
     pub(crate) fn term(&self) -> Term {
-        Term { hold: self.hold.clone(), _working: self.working.token() }
+        let user = User { token: Some(self.in_use.token()), saw_loss: None };
+        Term { users: self.clone(), user: Arc::new(Mutex::new(user)), is_clone: false }
     }
 
-    pub(crate) async fn work_stopped(&self) {
-        self.working.wait().await;
+    /// A term, unless it is lost. It is counted before it is checked, so that the candidate cannot
+    /// stand again in between.
+    pub(crate) fn term_if_held(&self) -> Option<Term> {
+        Some(self.term()).filter(|_| self.hold.is_held())
+    }
+
+    /// Stops counting the values through which the calling task has seen the loss.
+    pub(crate) fn release_callers_terms(&self) {
+        for user in lock(&self.saw_loss).iter().filter_map(Weak::upgrade) {
+            let mut user = lock(&user);
+            if user.saw_loss == Some(Caller::current()) {
+                user.token = None;
+            }
+        }
+    }
+
+    /// Waits until no value counts any more, and logs a warning if that takes long.
+    pub(crate) async fn until_unused(&self, path: &str) {
+        if timeout(self.hold.session().timeout(), self.in_use.wait()).await.is_err() {
+            let terms = self.in_use.len();
+            warn!(path, terms, "not standing again until every `Term` of the last term is dropped");
+            self.in_use.wait().await;
+        }
     }
 }
 
-/// Who stands where, and on what terms.
-#[derive(Clone, Debug)]
-pub(crate) struct Candidate {
-    pub(crate) client: Client,
-    pub(crate) path: String,
-    pub(crate) id: String,
-    pub(crate) options: HoldOptions,
-}
-
-impl Candidate {
-    pub(crate) fn new(client: &Client, path: String, id: String, recipe: &'static str) -> Self {
-        Self { client: client.clone(), path, id, options: HoldOptions::new(recipe) }
-    }
-
-    pub(crate) fn end_on_disconnect(self) -> Self {
-        Self { options: self.options.end_on_disconnect(), ..self }
-    }
-
-    /// Waits in the line of nodes that are named by `marker`.
-    pub(crate) async fn win(&self, marker: &'static str) -> Result<(Guard, Office)> {
-        let mutex = Mutex::new(&self.client, &self.path).with_identity(&self.id);
-        let guard = mutex.for_recipe(marker, self.options.clone()).lock().await?;
-        self.announce(&guard);
-        let office = Office { hold: guard.hold(), working: TaskTracker::new() };
-        office.working.close();
-        Ok((guard, office))
-    }
-
-    pub(crate) fn announce(&self, hold: &Hold) {
-        info!(path = self.path, id = self.id, session = %hold.session().id(), token = %hold.fencing_token(), "elected");
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,7 +11,7 @@
 //! let client = Client::connect(hosts).await?;
 //! let mutex = Mutex::new(&client, "/orders/42");
 //!
-//! // The work is stopped if the lock is lost.
+//! // If the lock is lost, the future is dropped. Threads and tasks that it started go on.
 //! mutex.run(|hold| async move { charge(hold.fencing_token()).await }).await?;
 //! # Ok(()) }
 //! ```
@@ -40,12 +40,12 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
+mod acquire;
 mod contender;
 mod line;
 mod multi;
 mod mutex;
 mod order;
-mod patience;
 mod reentrant;
 mod revoke;
 mod rwlock;

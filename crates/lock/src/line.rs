@@ -1,11 +1,15 @@
-//! Stands in the line of sequential nodes under one path.
+//! The waiting line that every lock and election stands in.
+//!
+//! A contender creates an ephemeral sequential node under the lock's path, and has won once no node that it
+//! conflicts with has a lower number. It watches only the nodes just ahead of it, so a release does not
+//! wake the whole line.
 
 use futures_util::future::{join, join_all, select_all};
 use zk_recipes_core::recipe::{Fired, HoldOptions, OwnedNode, Session, Trigger, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, path};
 
-use crate::order;
-use crate::patience::Patience;
+use crate::acquire::Mode;
+use crate::{contender, order};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
@@ -23,10 +27,10 @@ impl Line {
     pub(crate) async fn win<K>(
         &self,
         session: &Session,
-        patience: Patience,
+        mode: Mode,
         options: HoldOptions,
     ) -> Result<Option<Guard<K>>> {
-        let Some(node) = self.reach_front(session, patience).await? else { return Ok(None) };
+        let Some(node) = self.reach_front(session, mode).await? else { return Ok(None) };
         Guard::confirm([node], options).await.map(Some)
     }
 
@@ -34,9 +38,9 @@ impl Line {
     pub(crate) async fn reach_front(
         &self,
         session: &Session,
-        patience: Patience,
+        mode: Mode,
     ) -> Result<Option<OwnedNode>> {
-        if patience == Patience::Try {
+        if mode == Mode::Try {
             session.tidied(&self.path).await;
         }
         let creating = session.create_sequential(&self.path, self.marker, &self.identity);
@@ -51,28 +55,34 @@ impl Line {
         // The first listing misses the node if the create had to make parents, or was repeated.
         // A parent's first child needs no second listing.
         let ahead = match names.ok().and_then(|names| order::blockers(names, &own)) {
-            Some(ahead) => ahead,
+            Some(ahead) => contender::among(session.client(), &self.path, ahead).await?,
             None if order::split(&own).is_some_and(|(_, number)| number == 0) => Vec::new(),
             None => self.list_blockers(session, &own).await?,
         };
         if ahead.is_empty() {
             return Ok(Some(node));
         }
-        if patience == Patience::Try {
+        if mode == Mode::Try {
             return node.remove().await.map(|()| None);
         }
         tokio::select! {
             biased;
-            deleted = node.deleted() => deleted.and(Err(self.evicted())),
-            passed = self.outlast(session, &own, ahead) => passed.map(|()| Some(node)),
+            deleted = node.deleted() => deleted.and(Err(self.node_deleted())),
+            passed = self.wait_for_blockers(session, &own, ahead) => passed.map(|()| Some(node)),
         }
     }
 
     /// Waits until all of `ahead` have gone.
     ///
-    /// Nothing can join ahead of a waiter. So one that lists when the node two places ahead goes
-    /// knows that its predecessor is the last, and needs no read between that deletion and the grant.
-    async fn outlast(&self, session: &Session, own: &str, mut ahead: Vec<String>) -> Result<()> {
+    /// A waiter watches the two nearest nodes, and lists the line again when the farther one goes. As
+    /// nothing can join ahead of it, it then knows whether its predecessor is the only one left, and
+    /// can take the lock as soon as that node goes, with no further read.
+    async fn wait_for_blockers(
+        &self,
+        session: &Session,
+        own: &str,
+        mut ahead: Vec<String>,
+    ) -> Result<()> {
         // Any number of readers may wait for one writer, and must not all wake early.
         let is_reader = order::is_reader(own);
         let reach = if is_reader { 1 } else { 2 };
@@ -104,8 +114,9 @@ impl Line {
                 gone.push(name);
             }
             ahead.retain(|name| !gone.contains(name));
-            let may_have_heir = !is_reader && gone.iter().any(|name| order::may_downgrade(name));
-            if may_have_heir || !ahead.iter().all(|name| is_in(&watched, name)) {
+            let may_have_downgraded =
+                !is_reader && gone.iter().any(|name| order::may_downgrade(name));
+            if may_have_downgraded || !ahead.iter().all(|name| is_in(&watched, name)) {
                 ahead = self.list_blockers(session, own).await?;
             }
         }
@@ -119,11 +130,13 @@ impl Line {
 
     async fn list_blockers(&self, session: &Session, own: &str) -> Result<Vec<String>> {
         let names = unless(ErrorKind::NoNode, session.client().children(&self.path).await)?;
-        names.and_then(|names| order::blockers(names, own)).ok_or_else(|| self.evicted())
+        let ahead = names.and_then(|names| order::blockers(names, own));
+        contender::among(session.client(), &self.path, ahead.ok_or_else(|| self.node_deleted())?)
+            .await
     }
 
-    /// Makes the waiter join again.
-    pub(crate) fn evicted(&self) -> Error {
+    /// The error for a waiter whose node someone has deleted. It makes the waiter join again.
+    pub(crate) fn node_deleted(&self) -> Error {
         Error::new(ErrorKind::HoldLost, "lock", &self.path).because("its node was deleted")
     }
 }

@@ -1,12 +1,15 @@
+//! Several mutexes under one guard. They are taken one after another in the order of their paths, so that no
+//! two callers can each hold a lock that the other waits for.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use zk_recipes_core::recipe::{HoldOptions, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Multiple, Result, path};
 
+use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
-use crate::mutex::MARKER;
-use crate::patience::{self, Acquire, Patience};
+use crate::order::LOCK;
 
 /// Several [`Mutex`](crate::Mutex)es, held all together or not at all.
 ///
@@ -44,23 +47,23 @@ impl MultiLock {
         let paths: BTreeSet<String> = paths.into_iter().map(Into::into).collect();
         Self {
             client: client.clone(),
-            lines: paths.into_iter().map(|path| Line::new(client, path, MARKER)).collect(),
+            lines: paths.into_iter().map(|path| Line::new(client, path, LOCK)).collect(),
         }
     }
 
     /// Waits for all of the locks.
     pub async fn lock(&self) -> Result<Guard<Multiple>> {
-        patience::wait(self).await
+        acquire::wait(self).await
     }
 
     /// Takes all of the locks if all are free.
     pub async fn try_lock(&self) -> Result<Option<Guard<Multiple>>> {
-        patience::try_once(self).await
+        acquire::try_once(self).await
     }
 
     /// Waits up to `limit` for all of the locks, and then fails with `Timeout`.
     pub async fn lock_timeout(&self, limit: Duration) -> Result<Guard<Multiple>> {
-        patience::wait_for(self, limit).await
+        acquire::wait_for(self, limit).await
     }
 
     /// Waits for all of the locks, runs `work` and releases. See [`Guard::run`].
@@ -75,11 +78,11 @@ impl MultiLock {
 impl Acquire for MultiLock {
     type Guard = Guard<Multiple>;
 
-    fn place(&self) -> (&Client, &str) {
+    fn client_and_path(&self) -> (&Client, &str) {
         (&self.client, self.lines.first().map_or("", |line| &line.path))
     }
 
-    async fn attempt(&self, session: Session, patience: Patience) -> Result<Option<Self::Guard>> {
+    async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Self::Guard>> {
         if self.lines.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "lock", "")
                 .because("a MultiLock needs at least one path"));
@@ -87,12 +90,12 @@ impl Acquire for MultiLock {
         self.lines.iter().try_for_each(|line| path::validate(&line.path))?;
         let mut nodes = Vec::new();
         for line in &self.lines {
-            let Some(mut node) = line.reach_front(&session, patience).await? else {
+            let Some(mut node) = line.reach_front(&session, mode).await? else {
                 return Ok(None);
             };
-            // It may wait long for the others, so it has to be watched.
+            // This starts a watch, so that a deletion during the wait for the other locks is noticed.
             if !node.is_present().await? {
-                return Err(line.evicted());
+                return Err(line.node_deleted());
             }
             nodes.push(node);
         }

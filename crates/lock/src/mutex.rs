@@ -1,13 +1,15 @@
+//! The mutex: a place in the [waiting line](crate::line) that conflicts with every other. The write lock and
+//! the elections are mutexes whose nodes have another marker.
+
 use std::time::Duration;
 
 use zk_recipes_core::recipe::{HoldOptions, Session};
 use zk_recipes_core::{Client, Guard, Hold, Result};
 
+use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
-use crate::patience::{self, Acquire, Patience};
+use crate::order::LOCK;
 use crate::{Contender, contender, revoke};
-
-pub(crate) const MARKER: &str = "lock-";
 
 /// A lock with one holder, granted in the order of asking.
 ///
@@ -33,7 +35,9 @@ pub(crate) const MARKER: &str = "lock-";
 /// # On the server
 ///
 /// Each contender is an ephemeral node `<path>/_c_<uuid>-lock-<number>` that holds its identity, as
-/// with Curator's `InterProcessMutex`. Any other child that ends in a sequence number is waited for too.
+/// with Curator's `InterProcessMutex`. Any other child that ends in a sequence number is waited for too,
+/// if it is ephemeral or named as a lock's node. Ordinary nodes are ignored, though each one that ends
+/// in ten digits costs a read.
 #[derive(Clone, Debug)]
 #[doc(alias = "InterProcessMutex", alias = "InterProcessLock", alias = "Lock")]
 pub struct Mutex {
@@ -44,7 +48,7 @@ pub struct Mutex {
 impl Mutex {
     /// The mutex at `path`. Nothing is sent or checked until it is used.
     pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { line: Line::new(client, path.into(), MARKER), options: HoldOptions::new("mutex") }
+        Self { line: Line::new(client, path.into(), LOCK), options: HoldOptions::new("mutex") }
     }
 
     /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
@@ -72,7 +76,7 @@ impl Mutex {
     ///
     /// Dropping the future gives up its place in line, and leaves nothing on the server.
     pub async fn lock(&self) -> Result<Guard> {
-        patience::wait(self).await
+        acquire::wait(self).await
     }
 
     /// Takes the lock if nobody holds it or waits for it.
@@ -81,7 +85,7 @@ impl Mutex {
     ///
     /// `Unavailable` if ZooKeeper does not answer within the connection timeout.
     pub async fn try_lock(&self) -> Result<Option<Guard>> {
-        patience::try_once(self).await
+        acquire::try_once(self).await
     }
 
     /// Waits up to `limit` for the lock. With zero, it tries once.
@@ -90,7 +94,7 @@ impl Mutex {
     ///
     /// `Timeout`.
     pub async fn lock_timeout(&self, limit: Duration) -> Result<Guard> {
-        patience::wait_for(self, limit).await
+        acquire::wait_for(self, limit).await
     }
 
     /// Waits for the lock, runs `work` and releases. See [`Guard::run`].
@@ -98,7 +102,7 @@ impl Mutex {
     /// # Errors
     ///
     /// `HoldLost` if the lock was lost before `work` had finished. `work` is then dropped where it
-    /// waits, and is not run again.
+    /// waits, and is not run again. Threads and tasks that it started go on: give them the [`Hold`].
     pub async fn run<F: Future>(&self, work: impl FnOnce(Hold) -> F) -> Result<F::Output> {
         self.lock().await?.run(work).await
     }
@@ -109,7 +113,13 @@ impl Mutex {
         contender::list(&self.line.client, self.path()).await
     }
 
-    /// Asks the holder to release, and says whether there was one. See [`Revocable`](crate::Revocable).
+    /// The first of the [`contenders`](Self::contenders), without reading those that wait.
+    pub async fn holder(&self) -> Result<Option<Contender>> {
+        contender::first(&self.line.client, self.path()).await
+    }
+
+    /// Asks the holder to release, and says whether there was one to ask. The leader of a latch is not
+    /// asked. See [`Revocable`](crate::Revocable).
     #[doc(alias = "Revoker")]
     pub async fn revoke(&self) -> Result<bool> {
         revoke::ask_holders(&self.line).await
@@ -119,11 +129,11 @@ impl Mutex {
 impl Acquire for Mutex {
     type Guard = Guard;
 
-    fn place(&self) -> (&Client, &str) {
+    fn client_and_path(&self) -> (&Client, &str) {
         (&self.line.client, self.path())
     }
 
-    async fn attempt(&self, session: Session, patience: Patience) -> Result<Option<Guard>> {
-        self.line.win(&session, patience, self.options.clone()).await
+    async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Guard>> {
+        self.line.win(&session, mode, self.options.clone()).await
     }
 }

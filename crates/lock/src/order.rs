@@ -1,15 +1,23 @@
-//! Who waits for whom, from names alone.
+//! Works out who waits for whom from the names of a lock's nodes.
+//!
+//! A name ends in a marker, such as `lock-`, and the ten digits that the server appended. Contenders are
+//! ordered by that number whatever their marker, so that different recipes and clients on one path still
+//! exclude each other.
 
+pub(crate) const LOCK: &str = "lock-";
+pub(crate) const LEASE: &str = "lease-";
 pub(crate) const READ: &str = "__READ__";
 pub(crate) const WRITE: &str = "__WRIT__";
+const LATCH: &str = "latch-";
+const KAZOO_LOCK: &str = "__lock__";
 const KAZOO_READ: &str = "__rlock__";
 const DIGITS: usize = 10;
 
-/// A name's marker and all before it, and the server's number.
+/// Splits a name into the part that the client chose and the number that the server appended.
 pub(crate) fn split(name: &str) -> Option<(&str, i32)> {
     let (head, digits) = name.split_at_checked(name.len().checked_sub(DIGITS)?)?;
     let number = match digits {
-        // Only after the wrap, and then with a minus sign that looks like the end of a marker.
+        // The server's counter has overflowed, and its minus sign is the character before these ten.
         "2147483648" => i32::MIN,
         _ if digits.starts_with('+') => return None,
         _ => digits.parse().ok()?,
@@ -25,6 +33,22 @@ pub(crate) fn is_before_wrap(name: &str, marker: &str) -> bool {
     split(name).is_some_and(|(head, number)| (0..i32::MAX).contains(&number) && !is_negative(head))
 }
 
+/// Whether it is named as the nodes of a mutex or read-write lock are, here, in Curator or in kazoo.
+pub(crate) fn is_lock(name: &str) -> bool {
+    [LOCK, READ, WRITE, KAZOO_LOCK, KAZOO_READ].iter().any(|marker| has_marker(name, marker))
+}
+
+/// Whether its name alone shows that it belongs to a lock, semaphore or election.
+pub(crate) fn has_known_marker(name: &str) -> bool {
+    is_lock(name) || has_marker(name, LATCH) || has_marker(name, LEASE)
+}
+
+/// A marker that is a word counts only as a whole word: `block-0000000001` has none.
+fn has_marker(name: &str, marker: &str) -> bool {
+    let prefix = split(name).and_then(|(head, _)| head.strip_suffix(marker));
+    prefix.is_some_and(|prefix| marker.starts_with('_') || !prefix.ends_with(char::is_alphabetic))
+}
+
 pub(crate) fn is_reader(name: &str) -> bool {
     split(name).is_some_and(|(head, _)| head.ends_with(READ) || head.ends_with(KAZOO_READ))
 }
@@ -34,13 +58,16 @@ pub(crate) fn may_downgrade(name: &str) -> bool {
     split(name).is_some_and(|(head, _)| head.ends_with(WRITE))
 }
 
-/// The contenders among `names`, first in line first.
+/// Those of `names` that end in a number, first in line first.
 pub(crate) fn in_order(names: Vec<String>) -> Vec<String> {
-    let anchor = names.iter().find_map(|name| split(name)).map_or(0, |(_, number)| number);
+    // The digits of an ordinary node can be any number, so they would make a poor anchor.
+    let anchor = names.iter().filter(|name| has_known_marker(name)).find_map(|name| split(name));
+    let anchor = anchor.map_or(0, |(_, number)| number);
     sorted_from(anchor, names.into_iter(), |_| true)
 }
 
-/// The contenders that `own` waits for, first in line first, or `None` if it is not listed.
+/// The numbered names that `own` conflicts with and comes after, first in line first, or `None` if it
+/// is not listed.
 pub(crate) fn blockers(names: Vec<String>, own: &str) -> Option<Vec<String>> {
     let (_, number) = split(own).filter(|_| names.iter().any(|name| name == own))?;
     let shares = is_reader(own);
@@ -48,7 +75,7 @@ pub(crate) fn blockers(names: Vec<String>, own: &str) -> Option<Vec<String>> {
     Some(sorted_from(number, rivals, |distance| distance <= 0))
 }
 
-/// Distances from `anchor` keep their order where the numbers themselves wrap.
+/// Sorts by distance from `anchor`, which stays in order even where the server's counter overflows.
 fn sorted_from(
     anchor: i32,
     names: impl Iterator<Item = String>,

@@ -1,3 +1,6 @@
+//! A mutex that its holder may lock again. Re-entry is counted in this process, so the server sees one node:
+//! an [`Owner`] remembers the guard of each path that it holds, and hands out shares of it.
+
 use std::future::ready;
 use std::ops::Deref;
 use std::sync::{Arc, PoisonError, Weak};
@@ -45,7 +48,7 @@ pub struct ReentrantMutex {
 #[derive(Clone, Debug, Default)]
 pub struct Owner(Arc<std::sync::Mutex<Vec<Weak<Entry>>>>);
 
-/// One owner's dealings with one path.
+/// One owner's state for one lock.
 #[derive(Debug)]
 struct Entry {
     client: Client,

@@ -1,10 +1,13 @@
+//! Asking a holder to let go, as Curator's `Revoker` does: the asker writes a fixed text to the holder's node,
+//! and a holder that is willing to be asked watches its node for that text.
+
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 use zk_recipes_core::recipe::unless;
-use zk_recipes_core::{ErrorKind, Hold, Node, Result};
+use zk_recipes_core::{ErrorKind, Hold, Node, Result, path};
 
-use crate::contender;
 use crate::line::Line;
+use crate::{contender, order};
 
 /// What Curator's `Revoker` writes to a holder's node.
 const REQUEST: &[u8] = b"__REVOKE__";
@@ -44,7 +47,7 @@ impl<K> Revocable for Hold<K> {
         let requests: Vec<_> =
             self.nodes().map(|node| self.session().wait_for_data(node, is_asked).boxed()).collect();
         match self.while_held(select_all(requests)).await?.0 {
-            // The hold is about to learn of that too, and gives the better error.
+            // The hold notices the same loss in a moment, and its error gives the reason.
             Err(error) if matches!(error.kind(), ErrorKind::NoNode | ErrorKind::SessionLost) => {
                 self.while_held(std::future::pending()).await
             }
@@ -53,16 +56,17 @@ impl<K> Revocable for Hold<K> {
     }
 }
 
+/// Writes only to the nodes of locks. A Java latch candidate watches the node ahead of it just once, so
+/// after a write there it would miss the deletion, and nobody would lead. Other clients' elections keep
+/// data of their own in their nodes.
 pub(crate) async fn ask_holders(line: &Line) -> Result<bool> {
     let mut has_asked = false;
-    for holder in contender::list(&line.client, &line.path)
-        .await?
-        .iter()
-        .filter(|contender| contender.is_holder)
-    {
-        has_asked |=
-            unless(ErrorKind::NoNode, line.client.set(&holder.node, REQUEST).idempotent().await)?
-                .is_some();
+    for holder in contender::list(&line.client, &line.path).await? {
+        if holder.is_holder && order::is_lock(path::split(&holder.node).1) {
+            // A repeat is harmless: it writes the same text, and no later holder has this node's name.
+            let asked = line.client.set(&holder.node, REQUEST).idempotent().await;
+            has_asked |= unless(ErrorKind::NoNode, asked)?.is_some();
+        }
     }
     Ok(has_asked)
 }

@@ -1,11 +1,14 @@
+//! The read-write lock. Readers and writers stand in one [waiting line](crate::line): a writer waits for all
+//! who are ahead of it, and a reader only for the writers among them.
+
 use std::time::Duration;
 
 use zk_recipes_core::recipe::{HoldOptions, Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, Shared, path};
 
+use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
 use crate::order::{self, READ, WRITE};
-use crate::patience::{self, Acquire, Patience};
 use crate::{Contender, Mutex, contender, revoke};
 
 /// A lock for many readers or one writer, granted in the order of asking, so that neither starves.
@@ -61,17 +64,17 @@ impl RwLock {
 
     /// Waits until no writer is ahead.
     pub async fn read(&self) -> Result<Guard<Shared>> {
-        patience::wait(&self.readers).await
+        acquire::wait(&self.readers).await
     }
 
     /// Takes a read lock if no writer holds or waits.
     pub async fn try_read(&self) -> Result<Option<Guard<Shared>>> {
-        patience::try_once(&self.readers).await
+        acquire::try_once(&self.readers).await
     }
 
     /// Waits up to `limit` for a read lock, and then fails with `Timeout`.
     pub async fn read_timeout(&self, limit: Duration) -> Result<Guard<Shared>> {
-        patience::wait_for(&self.readers, limit).await
+        acquire::wait_for(&self.readers, limit).await
     }
 
     /// Waits until nobody is ahead.
@@ -109,13 +112,13 @@ impl RwLock {
             let node = session
                 .create_unique(parent, &format!("{READ}{number:010}"), &line.identity)
                 .await?;
-            // The place was ours to keep only if the write node outlasted that create.
-            session.client().exists(write_node).await?.ok_or_else(|| line.evicted())?;
+            // If the write node went before the read node was made, a writer may have got in between.
+            session.client().exists(write_node).await?.ok_or_else(|| line.node_deleted())?;
             Guard::confirm([node], Readers::options()).await
         };
         let reading = unless(ErrorKind::SessionLost, writing.while_held(take_place).await?)?;
         writing.release().await?;
-        reading.ok_or_else(|| line.evicted())
+        reading.ok_or_else(|| line.node_deleted())
     }
 
     /// The holders and the waiters, in order.
@@ -138,11 +141,11 @@ impl Readers {
 impl Acquire for Readers {
     type Guard = Guard<Shared>;
 
-    fn place(&self) -> (&Client, &str) {
+    fn client_and_path(&self) -> (&Client, &str) {
         (&self.0.client, &self.0.path)
     }
 
-    async fn attempt(&self, session: Session, patience: Patience) -> Result<Option<Self::Guard>> {
-        self.0.win(&session, patience, Self::options()).await
+    async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Self::Guard>> {
+        self.0.win(&session, mode, Self::options()).await
     }
 }

@@ -1,3 +1,9 @@
+//! The semaphore. A caller creates one lease node for each permit, and holds them once it has counted no more
+//! leases than the limit. That count alone keeps the limit.
+//!
+//! Callers first pass one at a time through a mutex, called the gate here. The one inside waits there until
+//! its leases fit, so that permits go in the order of asking and a large request does not starve.
+
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
@@ -5,17 +11,18 @@ use tokio::time::timeout;
 use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Shared, path};
 
+use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
-use crate::mutex::MARKER;
-use crate::patience::{self, Acquire, Patience};
+use crate::order::{self, LEASE, LOCK};
 use crate::{Contender, contender};
 
 /// Stands between the identity and the limit in a lease's data.
 const LIMIT_LABEL: &str = " limit=";
 /// Leases that are read together in search of one that states its limit.
 const SAMPLE: usize = 8;
-/// A caller that is in the gate for longer than this has probably died there.
-const PASSING_THROUGH: Duration = Duration::from_secs(2);
+/// How long a try queues at the gate. The gate may be slow because it is busy, or stuck behind a caller
+/// that died in it, and neither means that the permits are taken.
+const GATE_WAIT: Duration = Duration::from_secs(1);
 /// More permits than this in one guard would not fit in a fenced transaction or a listing.
 const MOST_AT_ONCE: usize = 1000;
 
@@ -60,7 +67,7 @@ impl Semaphore {
     /// The semaphore at `path`, with `limit` permits. Nothing is sent or checked until it is used.
     pub fn new(client: &Client, path: impl Into<String>, limit: usize) -> Self {
         let path = path.into();
-        let gate = Line::new(client, path::join(&path, "locks"), MARKER);
+        let gate = Line::new(client, path::join(&path, "locks"), LOCK);
         Self { leases: path::join(&path, "leases"), path, gate, limit }
     }
 
@@ -71,17 +78,17 @@ impl Semaphore {
     /// `InvalidInput` for none, more than the limit, or more than 1,000. `Conflict` if a peer has
     /// another limit.
     pub async fn acquire(&self, permits: usize) -> Result<Guard<Shared>> {
-        patience::wait(&self.request(permits)?).await
+        acquire::wait(&self.request(permits)?).await
     }
 
-    /// Takes this many permits if they are free and nobody waits.
+    /// Takes this many permits if they are free, and not needed by callers that came earlier.
     pub async fn try_acquire(&self, permits: usize) -> Result<Option<Guard<Shared>>> {
-        patience::try_once(&self.request(permits)?).await
+        acquire::try_once(&self.request(permits)?).await
     }
 
     /// Waits up to `limit` for this many permits, and then fails with `Timeout`.
     pub async fn acquire_timeout(&self, permits: usize, limit: Duration) -> Result<Guard<Shared>> {
-        patience::wait_for(&self.request(permits)?, limit).await
+        acquire::wait_for(&self.request(permits)?, limit).await
     }
 
     /// Waits for one permit, runs `work` and releases. See [`Guard::run`].
@@ -123,9 +130,9 @@ impl Semaphore {
         Ok(Request { semaphore: self, permits })
     }
 
-    /// The number of leases, unless a peer has another limit. Each Rust peer checks this inside the
-    /// gate, so one of their leases speaks for all.
-    async fn count_agreeing(&self, session: &Session) -> Result<usize> {
+    /// The number of leases, unless a peer has another limit. Each Rust peer checks this before it
+    /// takes a lease, so it is enough to compare with one of them.
+    async fn count_leases(&self, session: &Session) -> Result<usize> {
         let client = session.client();
         let names =
             unless(ErrorKind::NoNode, client.children(&self.leases).await)?.unwrap_or_default();
@@ -161,62 +168,100 @@ impl Request<'_> {
         taken + self.permits <= self.semaphore.limit
     }
 
-    /// The gate gives order, not safety, so it needs no lease. A try waits for callers that are
-    /// passing through it, but not for one that waits there.
-    async fn enter_gate(&self, session: &Session, patience: Patience) -> Result<Option<OwnedNode>> {
+    /// Queues at the gate until it is inside, the permits are all taken, or [`GATE_WAIT`] has passed.
+    async fn try_gate(&self, session: &Session) -> Result<Gate> {
         let Semaphore { gate, leases, .. } = self.semaphore;
-        let full = async {
+        let until_full = async {
             loop {
                 session.wait_for_node(leases, |stat| stat).await?;
                 let full = session
                     .wait_for_children(leases, |names| (!self.fits(names.len())).then_some(()))
                     .await;
                 if unless(ErrorKind::NoNode, full)?.is_some() {
-                    return Ok(());
+                    return Ok(Gate::Full);
                 }
             }
         };
-        let give_up = async {
-            timeout(PASSING_THROUGH, full).await.unwrap_or(Ok(()))?;
-            self.semaphore.count_agreeing(session).await
-        };
         tokio::select! {
             biased;
-            entered = gate.reach_front(session, Patience::Wait) => entered,
-            given_up = give_up, if patience == Patience::Try => given_up.map(|_| None),
+            inside = gate.reach_front(session, Mode::Wait) => inside.map(Gate::from),
+            full = timeout(GATE_WAIT, until_full) => full.unwrap_or(Ok(Gate::Slow)),
         }
     }
+
+    /// Whether the permits fit beside the `taken` ones, leaving one for each caller at the gate.
+    async fn fits_beside_queue(&self, session: &Session, taken: usize) -> Result<bool> {
+        let gate = &self.semaphore.gate.path;
+        session.tidied(gate).await;
+        let stat = session.client().exists(gate).await?;
+        let queued = stat.and_then(|stat| usize::try_from(stat.num_children).ok()).unwrap_or(0);
+        // The caller inside the gate may have its leases already.
+        Ok(self.fits(queued.max((taken + queued).saturating_sub(1))))
+    }
+
+    /// Creates the leases, and holds them once they fit within the limit.
+    async fn take_leases(&self, session: &Session, mode: Mode) -> Result<Option<Guard<Shared>>> {
+        let Semaphore { gate, leases, limit, .. } = self.semaphore;
+        let data = format!("{}{LIMIT_LABEL}{limit}", gate.identity);
+        let create = |_| session.create_sequential(leases, LEASE, &data);
+        let nodes = try_join_all((0..self.permits).map(create)).await?;
+        let verdict = session.wait_for_children(leases, |names| {
+            if !nodes.iter().all(|node| names.iter().any(|name| name == node.name())) {
+                return Some(Err(gate.node_deleted()));
+            }
+            let is_granted = count_up_to(&nodes, names) <= *limit;
+            (is_granted || mode == Mode::Try).then_some(Ok(is_granted))
+        });
+        if !unless(ErrorKind::NoNode, verdict.await)?.unwrap_or_else(|| Err(gate.node_deleted()))? {
+            return Ok(None);
+        }
+        Guard::confirm(nodes, HoldOptions::new("semaphore")).await.map(Some)
+    }
+}
+
+/// How a wait at the gate ended. Dropping `Inside` lets the next caller in.
+enum Gate {
+    Inside { _node: OwnedNode },
+    Full,
+    Slow,
+}
+
+impl From<Option<OwnedNode>> for Gate {
+    fn from(node: Option<OwnedNode>) -> Self {
+        node.map_or(Self::Full, |_node| Self::Inside { _node })
+    }
+}
+
+/// Counts the leases that are not newer than all of `own`. Newer ones can be left out because their
+/// owners count ours. So when several tries race for the last permits, the earliest get them.
+fn count_up_to(own: &[OwnedNode], names: &[String]) -> usize {
+    let number = |name: &str| {
+        order::split(name).filter(|_| order::is_before_wrap(name, LEASE)).map(|(_, number)| number)
+    };
+    let newest = own.iter().map(|node| number(node.name()).unwrap_or(i32::MAX)).max();
+    names.iter().filter(|name| number(name) <= newest).count()
 }
 
 impl Acquire for Request<'_> {
     type Guard = Guard<Shared>;
 
-    fn place(&self) -> (&Client, &str) {
+    fn client_and_path(&self) -> (&Client, &str) {
         (&self.semaphore.gate.client, &self.semaphore.path)
     }
 
-    async fn attempt(&self, session: Session, patience: Patience) -> Result<Option<Self::Guard>> {
-        let Semaphore { gate, leases, limit, .. } = self.semaphore;
-        session.tidied(leases).await;
-        let Some(_inside) = self.enter_gate(&session, patience).await? else { return Ok(None) };
-        if !self.fits(self.semaphore.count_agreeing(&session).await?) && patience == Patience::Try {
-            return Ok(None);
-        }
-        let data = format!("{}{LIMIT_LABEL}{limit}", gate.identity);
-        let nodes = try_join_all(
-            (0..self.permits).map(|_| session.create_sequential(leases, "lease-", &data)),
-        )
-        .await?;
-        let verdict = session.wait_for_children(leases, |names| {
-            if !nodes.iter().all(|node| names.iter().any(|name| name == node.name())) {
-                return Some(Err(gate.evicted()));
-            }
-            let is_granted = names.len() <= *limit;
-            (is_granted || patience == Patience::Try).then_some(Ok(is_granted))
-        });
-        if !unless(ErrorKind::NoNode, verdict.await)?.unwrap_or_else(|| Err(gate.evicted()))? {
-            return Ok(None);
-        }
-        Guard::confirm(nodes, HoldOptions::new("semaphore")).await.map(Some)
+    async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Self::Guard>> {
+        let semaphore = self.semaphore;
+        session.tidied(&semaphore.leases).await;
+        let gate = match mode {
+            Mode::Wait => semaphore.gate.reach_front(&session, mode).await?.into(),
+            Mode::Try => self.try_gate(&session).await?,
+        };
+        let taken = semaphore.count_leases(&session).await?;
+        let may_take = match &gate {
+            Gate::Inside { .. } => mode == Mode::Wait || self.fits(taken),
+            Gate::Full => false,
+            Gate::Slow => self.fits_beside_queue(&session, taken).await?,
+        };
+        if may_take { self.take_leases(&session, mode).await } else { Ok(None) }
     }
 }

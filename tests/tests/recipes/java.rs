@@ -1,4 +1,4 @@
-//! Real Curator and kazoo on the same paths.
+//! Real Curator on the same paths, one member in each language.
 
 use std::any::Any;
 use std::future::pending;
@@ -26,7 +26,7 @@ async fn with_curator() -> Result<(Rig, Peer)> {
     Ok((rig, java))
 }
 
-async fn lock(kind: &str, client: &Client, path: &str) -> Result<Box<dyn Any>> {
+pub async fn lock(kind: &str, client: &Client, path: &str) -> Result<Box<dyn Any>> {
     Ok(match kind {
         "mutex" => Box::new(Mutex::new(client, path).lock().await?),
         "reentrant" => Box::new(ReentrantMutex::new(client, path).lock(&Owner::new()).await?),
@@ -274,18 +274,4 @@ async fn counters_and_values_mean_the_same_in_both() -> Result<()> {
     let has_followed =
         async || count.get().unwrap().value == Count(-5) && value.get().unwrap().value == "java";
     Ok(eventually("both copies follow", has_followed).await?)
-}
-
-#[tokio::test]
-async fn a_waiter_respects_a_kazoo_holder() -> Result<()> {
-    let rig = Rig::new().await?;
-    let mut kazoo = Peer::kazoo(&rig.server.connect_string(), &rig.path)?;
-    assert_eq!(kazoo.ask("").await?, "held");
-    let mutex = Mutex::new(&rig.admin, &rig.path);
-    let mut waiter = Box::pin(mutex.lock());
-    assert!(is_pending(&mut waiter).await);
-    assert_eq!(mutex.contenders().await?[0].identity, "python");
-    assert_eq!(kazoo.ask("").await?, "released");
-    assert!(soon(waiter).await?.is_held());
-    Ok(())
 }

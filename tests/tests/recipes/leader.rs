@@ -2,11 +2,15 @@ use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use zk_recipes::leader::{
     ActiveStandby, JobError, LeaderLatch, LeaderListener, LeaderObserver, LeaderSelector,
     Leadership, Term, TermEnd, async_trait,
 };
-use zk_recipes::{ConnectionState, ErrorKind, LossReason, Transaction};
+use zk_recipes::{
+    Acl, AuthId, Client, ConnectionState, CreateMode, ErrorKind, LossReason, Permission,
+    Transaction,
+};
 use zk_recipes_testkit::{Op, eventually};
 use zk_recipes_tests::{Result, Rig, SHORT_SESSION, is_pending, kind, reconnected, soon};
 
@@ -35,11 +39,110 @@ async fn a_deposed_leader_rejoins_only_once_its_old_work_has_stopped() -> Result
     let rig = Rig::new().await?;
     let candidacy = LeaderLatch::new(&rig.client().await?, &rig.path, "id").join()?;
     let old = candidacy.leadership().await?;
+    let worker = old.clone();
     rig.admin.delete(old.nodes().next().unwrap()).await?;
     assert_eq!(soon(old.lost()).await, LossReason::NodeDeleted);
+    assert_eq!(soon(worker.lost()).await, LossReason::NodeDeleted);
     assert!(is_pending(candidacy.leadership()).await && !candidacy.is_leader());
-    drop(old);
+    drop(worker);
     assert!(soon(candidacy.leadership()).await?.is_held());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_loop_that_keeps_its_lost_term_gets_the_next_one() -> Result<()> {
+    let rig = Rig::new().await?;
+    let candidacy = LeaderLatch::new(&rig.client().await?, &rig.path, "id").join()?;
+    let mut term = candidacy.leadership().await?;
+    for way_of_noticing in 0..4 {
+        let token = term.fencing_token();
+        rig.admin.delete(term.nodes().next().unwrap()).await?;
+        match way_of_noticing {
+            0 => assert_eq!(soon(term.lost()).await, LossReason::NodeDeleted),
+            1 => drop(soon(term.while_held(pending::<()>())).await),
+            2 => eventually("it is lost", async || !term.is_held()).await?,
+            _ => drop(term.commit(Transaction::new()).await),
+        }
+        term = soon(candidacy.leadership()).await?;
+        assert!(term.fencing_token() > token);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_term_that_was_moved_to_another_task_holds_the_next_one_back() -> Result<()> {
+    let rig = Rig::new().await?;
+    let candidacy = LeaderLatch::new(&rig.client().await?, &rig.path, "id").join()?;
+    let term = candidacy.leadership().await?;
+    rig.admin.delete(term.nodes().next().unwrap()).await?;
+    let worker = tokio::spawn(async move { (term.lost().await, term) });
+    let still_working = soon(worker).await?;
+    assert!(is_pending(candidacy.leadership()).await);
+    drop(still_working);
+    assert!(soon(candidacy.leadership()).await?.is_held());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_requeueing_selector_that_may_not_read_its_node_gives_an_error() -> Result<()> {
+    let rig = Rig::new().await?;
+    let allowed =
+        |path: &str| if path.ends_with("lock-") { Permission::WRITE } else { Permission::ALL };
+    let client = Client::builder()
+        .hosts(rig.server.connect_string())
+        .acl_provider(move |path| vec![Acl::new(allowed(path), AuthId::anyone())])
+        .connect()
+        .await?;
+    let selector = LeaderSelector::new(&client, &rig.path, "id").requeue();
+    let mut starts = 0;
+    let job = |_| {
+        starts += 1;
+        assert_eq!(starts, 1);
+        pending()
+    };
+    let selector = selector.on_term_end(|end| assert!(matches!(end, TermEnd::Lost(_)), "{end}"));
+    assert_eq!(kind(soon(selector.run(job)).await), ErrorKind::NotAuthorized);
+    Ok(())
+}
+
+#[tokio::test]
+async fn asking_who_leads_takes_two_requests_however_many_stand() -> Result<()> {
+    let rig = Rig::new().await?;
+    let stand = |id: usize| {
+        let node = rig.admin.create(&rig.at("latch-"), id.to_string());
+        node.mode(CreateMode::EphemeralSequential).with_parents().into_future()
+    };
+    stand(0).await?;
+    try_join_all((1..1000).map(stand)).await?;
+    let (client, proxy) = rig.proxied().await?;
+    let reads = || [Op::Children, Op::Get, Op::Exists, Op::MultiRead].map(|op| proxy.requests(op));
+    let at_connect: u64 = reads().iter().sum();
+    let leader = LeaderObserver::new(&client, &rig.path).leader().await?.unwrap();
+    assert_eq!((leader.identity.as_str(), leader.is_holder), ("0", true));
+    assert_eq!(reads().iter().sum::<u64>() - at_connect, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deposed_standby_does_not_fence_out_its_successor() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied_with(Duration::from_secs(60)).await?;
+    let (path, epoch) = (&rig.at("active"), &rig.at("active-epoch"));
+    let (old, mut states) = (ActiveStandby::new(&client, path, "old"), client.states());
+    // It is not polled again between the loss of its write and its successor's takeover.
+    proxy.lose_request(Op::Set);
+    let mut standing_by = Box::pin(old.stand_by());
+    tokio::select! {
+        biased;
+        () = async { while states.next().await != Some(ConnectionState::Suspended) {} } => {}
+        _ = &mut standing_by => unreachable!("its write was lost"),
+    }
+    rig.admin.delete(path).await?;
+    let new = ActiveStandby::new(&rig.admin, path, "new").stand_by().await?;
+    client.sync().await?;
+    assert!(is_pending(&mut standing_by).await);
+    assert_eq!(rig.admin.get(epoch).await?.value, "new");
+    assert!(new.activate().await?.is_held());
     Ok(())
 }
 
@@ -95,7 +198,7 @@ async fn a_closed_client_ends_the_candidacy() -> Result<()> {
     Ok(candidacy.resign().await?)
 }
 
-struct UntilDeposed(zk_recipes::Client);
+struct UntilDeposed(Client);
 
 #[async_trait]
 impl LeaderListener for UntilDeposed {

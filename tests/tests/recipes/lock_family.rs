@@ -1,8 +1,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, Revocable, RwLock, Semaphore};
-use zk_recipes::{ErrorKind, LossReason};
+use zk_recipes::{CreateMode, ErrorKind, LossReason};
 use zk_recipes_tests::{Result, Rig, is_pending, kind, soon};
 
 #[tokio::test]
@@ -185,5 +186,40 @@ async fn a_try_does_not_wait_out_a_caller_that_died_in_the_gate() -> Result<()> 
     let rig = Rig::new().await?;
     let _stuck = Mutex::new(&rig.admin, rig.at("locks")).lock().await?;
     assert!(Semaphore::new(&rig.admin, &rig.path, 1).try_acquire(1).await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn tries_on_a_slow_link_get_exactly_the_free_permits() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    proxy.delay(Duration::from_millis(5));
+    for (limit, granted) in [(1000, 100), (60, 60)] {
+        let semaphore = Semaphore::new(&client, rig.at(&limit.to_string()), limit);
+        let guards = try_join_all((0..100).map(|_| semaphore.try_acquire(1))).await?;
+        assert_eq!(guards.iter().flatten().count(), granted);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_try_passes_a_caller_that_died_in_the_gate_if_there_is_room_for_both() -> Result<()> {
+    let rig = Rig::new().await?;
+    let _stuck = Mutex::new(&rig.admin, rig.at("locks")).lock().await?;
+    assert!(Semaphore::new(&rig.admin, &rig.path, 2).try_acquire(1).await?.is_some());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_revocation_writes_only_to_the_nodes_of_locks() -> Result<()> {
+    let rig = Rig::new().await?;
+    for name in ["latch/_c_1-latch-", "foreign/n_"] {
+        let node = rig.admin.create(&rig.at(name), "10.0.0.1");
+        let node = node.mode(CreateMode::EphemeralSequential).with_parents().await?;
+        let parent = zk_recipes::path::split(&node).0;
+        assert!(!Mutex::new(&rig.admin, parent).revoke().await?);
+        assert!(!RwLock::new(&rig.admin, parent).revoke().await?);
+        assert_eq!(rig.admin.get(&node).await?.stat.version, 0);
+    }
     Ok(())
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use zk_recipes::leader::{LeaderLatch, LeaderObserver};
 use zk_recipes::lock::Mutex;
 use zk_recipes::{
     Acl, AuthId, Client, ConnectionState, CreateMode, ErrorKind, HoldState, LossReason, Permission,
@@ -233,7 +234,7 @@ async fn a_lapsed_hold_stays_lost_and_its_node_goes_even_if_the_guard_is_kept() 
 }
 
 #[tokio::test]
-async fn any_sequential_child_is_waited_for_and_no_other() -> Result<()> {
+async fn any_ephemeral_sequential_child_is_waited_for() -> Result<()> {
     let rig = Rig::new().await?;
     let mutex = Mutex::new(&rig.admin, &rig.path);
     rig.admin.create(&rig.at("!config"), "").with_parents().await?;
@@ -241,6 +242,29 @@ async fn any_sequential_child_is_waited_for_and_no_other() -> Result<()> {
     rig.admin.create(&rig.at("zzz"), "").mode(CreateMode::EphemeralSequential).await?;
     assert!(mutex.try_lock().await?.is_none());
     assert_eq!(kind(Mutex::new(&rig.admin, "orders/").lock().await), ErrorKind::InvalidInput);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ordinary_nodes_whose_names_end_in_digits_are_no_contenders() -> Result<()> {
+    let rig = Rig::new().await?;
+    for name in ["order-123456789", "0000000001", "block-0000000002", "release-0000000000"] {
+        rig.admin.create(&rig.at(name), "data").with_parents().await?;
+    }
+    let mutex = Mutex::new(&rig.admin, &rig.path);
+    assert_eq!((mutex.contenders().await?, mutex.revoke().await?), (vec![], false));
+    let holder = mutex.try_lock().await?.expect("nobody holds it");
+    let candidacy = LeaderLatch::new(&rig.admin, &rig.path, "next").join()?;
+    assert!(is_pending(candidacy.leadership()).await);
+    drop(holder);
+    soon(candidacy.leadership()).await?;
+    let leader = LeaderObserver::new(&rig.admin, &rig.path).leader().await?;
+    assert_eq!(leader.unwrap().identity, "next");
+    candidacy.resign().await?;
+
+    // Curator waits for a node that is named as a lock's, whatever its mode.
+    rig.admin.create(&rig.at("lock-"), "").mode(CreateMode::PersistentSequential).await?;
+    assert!(mutex.try_lock().await?.is_none());
     Ok(())
 }
 

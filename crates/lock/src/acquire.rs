@@ -1,4 +1,6 @@
-//! How long an acquire waits, for every kind of lock.
+//! The three ways to ask for any lock: wait for it, try once, or wait up to a limit. Each lock only says how
+//! to make one attempt on one session. This module repeats the attempt if that session or the lock's node
+//! is lost.
 
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ const OPERATION: &str = "lock";
 
 /// Whether an attempt waits for rivals, or gives `None`.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Patience {
+pub(crate) enum Mode {
     Wait,
     Try,
 }
@@ -19,30 +21,30 @@ pub(crate) enum Patience {
 pub(crate) trait Acquire: Sync {
     type Guard: Send;
 
-    fn place(&self) -> (&Client, &str);
+    fn client_and_path(&self) -> (&Client, &str);
 
     fn attempt(
         &self,
         session: Session,
-        patience: Patience,
+        mode: Mode,
     ) -> impl Future<Output = Result<Option<Self::Guard>>> + Send;
 }
 
 pub(crate) async fn wait<L: Acquire>(lock: &L) -> Result<L::Guard> {
     loop {
-        if let Some(guard) = on_any_session(lock, Patience::Wait).await? {
+        if let Some(guard) = on_any_session(lock, Mode::Wait).await? {
             return Ok(guard);
         }
     }
 }
 
 pub(crate) async fn try_once<L: Acquire>(lock: &L) -> Result<Option<L::Guard>> {
-    let (client, path) = lock.place();
-    promptly(client, OPERATION, path, on_any_session(lock, Patience::Try)).await
+    let (client, path) = lock.client_and_path();
+    promptly(client, OPERATION, path, on_any_session(lock, Mode::Try)).await
 }
 
 pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L::Guard> {
-    let (_, path) = lock.place();
+    let (_, path) = lock.client_and_path();
     if limit.is_zero() {
         return try_once(lock)
             .await?
@@ -51,12 +53,12 @@ pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L:
     within(limit, OPERATION, path, wait(lock)).await
 }
 
-async fn on_any_session<L: Acquire>(lock: &L, patience: Patience) -> Result<Option<L::Guard>> {
-    let (client, path) = lock.place();
+async fn on_any_session<L: Acquire>(lock: &L, mode: Mode) -> Result<Option<L::Guard>> {
+    let (client, path) = lock.client_and_path();
     let attempt = |session: Session| {
         let span = debug_span!("lock", path, session = %session.id());
         // On the heap, so that callers' futures stay small.
-        Box::pin(lock.attempt(session, patience).instrument(span))
+        Box::pin(lock.attempt(session, mode).instrument(span))
     };
     client.on_live_session(attempt).await
 }
