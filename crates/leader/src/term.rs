@@ -75,9 +75,13 @@ impl Term {
 
     /// See [`Hold::commit`].
     pub async fn commit(&self, transaction: Transaction) -> Result<Vec<Outcome>> {
-        let outcomes = self.users.hold.commit(transaction).await;
-        self.is_held();
-        outcomes
+        self.users.hold.commit(transaction).await.inspect_err(|_| self.note_if_lost())
+    }
+
+    fn note_if_lost(&self) {
+        if !self.users.hold.is_held() {
+            self.note_loss();
+        }
     }
 
     fn note_loss(&self) {
@@ -98,7 +102,7 @@ impl Deref for Term {
 
     fn deref(&self) -> &Hold {
         // Any other method of a lost hold, such as `state`, can show the loss too.
-        self.is_held();
+        self.note_if_lost();
         &self.users.hold
     }
 }

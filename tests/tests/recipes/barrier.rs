@@ -167,6 +167,8 @@ async fn a_member_whose_old_session_lives_on_counts_once() -> Result<()> {
             entered = rig.until_children(path, 1) => entered?,
         }
         let _old_session = abandon_session(&rig, &client, &proxy).await?;
+        // On a slow link, any moment with two nodes lasts long enough to be seen.
+        proxy.delay(Duration::from_millis(25));
         if gives_up_and_enters_again {
             entering.set(enter());
         }
@@ -183,6 +185,7 @@ async fn a_member_whose_old_session_lives_on_counts_once() -> Result<()> {
             _ = &mut entering => panic!("it passed alone"),
             again = eventually("it has entered again", has_entered_again) => again?,
         }
+        proxy.heal();
         assert!(is_pending(&mut entering).await);
         let other = DoubleBarrier::new(&rig.admin, path, 2);
         let (one, two) = soon(async { tokio::try_join!(entering, other.enter()) }).await?;
