@@ -1,4 +1,5 @@
-//! The command line.
+//! The command line, as clap parses it. The doc comments here are also the help, the man pages and the
+//! descriptions in shell completions.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -65,6 +66,23 @@ pub enum Command {
     Elect(Elect),
     #[command(flatten)]
     Query(Query),
+    /// Check each server, and show its role, version and round trip
+    #[command(after_help = "Exits with 0 if all of them serve, 1 if some do, or 2 if none does.")]
+    Status,
+    #[command(flatten)]
+    Manual(Manual),
+}
+
+#[derive(Subcommand)]
+pub enum Manual {
+    /// Print a script that completes zkr's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man {
+        /// Write it to this directory instead, with a page for each command
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -150,7 +168,7 @@ pub enum Nodes {
         raw: bool,
     },
     /// Replace a node's data
-    #[command(group = clap::ArgGroup::new("source").args(["data", "file"]).required(true))]
+    #[command(mut_arg("data", |data| data.required_unless_present("file")))]
     Set {
         #[arg(value_parser = path)]
         path: String,
@@ -162,9 +180,19 @@ pub enum Nodes {
     },
     /// List a node's children
     Ls {
+        /// Show each one's ephemeral owner, size, version and time too
+        #[arg(short, long)]
+        long: bool,
         #[arg(value_parser = path, default_value = "/")]
         path: String,
     },
+    /// Show a node's metadata
+    Stat {
+        #[arg(value_parser = path)]
+        path: String,
+    },
+    /// Show or replace a node's ACL
+    Acl(AclOptions),
     /// Show a subtree
     Tree {
         #[arg(value_parser = path, default_value = "/")]
@@ -185,9 +213,27 @@ pub enum Nodes {
         /// Delete all below it too
         #[arg(short, long)]
         recursive: bool,
+        /// Delete ephemeral nodes too, which can give a lock two holders
+        #[arg(long)]
+        force: bool,
         // A trailing slash stays an error here: "/app/$UNSET" must not delete /app.
         path: String,
     },
+}
+
+#[derive(clap::Args)]
+pub struct AclOptions {
+    #[arg(value_parser = path)]
+    pub path: String,
+    /// Replace the ACL with these entries, such as world:anyone:r auth::cdrwa
+    #[arg(long, value_name = "SCHEME:ID:PERMISSIONS", num_args = 1..)]
+    pub set: Vec<String>,
+    /// Only if the node has this aversion
+    #[arg(long, value_name = "N", requires = "set", allow_negative_numbers = true)]
+    pub if_version: Option<i32>,
+    /// Set an ACL that lets nobody change it again
+    #[arg(long, requires = "set")]
+    pub force: bool,
 }
 
 #[derive(clap::Args)]

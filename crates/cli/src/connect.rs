@@ -1,4 +1,4 @@
-//! From options and the environment to a client.
+//! Makes a client from the options and the environment, and closes it when `zkr` is done.
 
 use std::path::Path;
 use std::time::Duration;
@@ -28,13 +28,13 @@ pub fn builder(options: &Connection) -> Result<ClientBuilder> {
     })
 }
 
-fn read(file: &Path) -> Result<String> {
+pub fn read(file: &Path) -> Result<String> {
     std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
 /// Frees the client's nodes at once if a server is at hand, and otherwise leaves them to expire.
 pub async fn close(client: &Client) {
-    let patience =
+    let limit =
         if client.state().is_connected() { Duration::MAX } else { Duration::from_millis(500) };
-    let _ = tokio::time::timeout(patience, client.close()).await;
+    let _ = tokio::time::timeout(limit, client.close()).await;
 }

@@ -1,54 +1,28 @@
-//! The commands that show what recipes are doing.
-
-use std::time::{Duration, UNIX_EPOCH};
+//! The commands that show what recipes are doing: who leads, what changes and which services there are.
+//! They use the library's own observers and caches, so they show what an application would see.
 
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
-use zk_recipes::Client;
 use zk_recipes::cache::{Change, Status, TreeCache};
 use zk_recipes::discovery::{ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::LeaderObserver;
-use zk_recipes::lock::{Contender, Mutex, Semaphore};
+use zk_recipes::lock::Contender;
+use zk_recipes::{Client, path};
 
 use crate::args::Inspect;
 use crate::nodes::{describe, summary};
-use crate::output::{Output, line};
+use crate::output::{Output, line, while_read};
 
 pub async fn run(client: &Client, command: Inspect, output: Output) -> Result<()> {
     match command {
-        Inspect::Holders { path } => holders(client, &path, output).await,
+        Inspect::Holders { path } => crate::holders::run(client, &path, output).await,
         Inspect::Leader { path, follow: false } => leader(client, &path, output).await,
-        Inspect::Leader { path, follow: true } => follow_leader(client, &path, output).await,
-        Inspect::Watch { path } => watch(client, &path, output).await,
-        Inspect::Services { name, base } => {
-            services(&ServiceRegistry::new(client, base), name, output).await
+        Inspect::Leader { path, follow: true } => {
+            while_read(follow_leader(client, &path, output)).await
         }
+        Inspect::Watch { path } => while_read(watch(client, &path, output)).await,
+        Inspect::Services { name, base } => services(client, &base, name, output).await,
     }
-}
-
-async fn holders(client: &Client, path: &str, output: Output) -> Result<()> {
-    let mut contenders = Mutex::new(client, path).contenders().await?;
-    contenders.extend(Semaphore::contenders(client, path).await?);
-    let since = |contender: &Contender| {
-        let joined = Duration::from_millis(contender.stat.ctime.try_into().unwrap_or(0));
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + joined).to_string()
-    };
-    let session = |contender: &Contender| format!("{:#x}", contender.stat.ephemeral_owner);
-    let json = contenders.iter().map(|it| {
-        json!({
-            "identity": it.identity, "holding": it.is_holder, "reader": it.is_reader,
-            "joined": since(it), "session": session(it), "node": it.node,
-        })
-    });
-    let lines = contenders.iter().map(|it| {
-        let role = match (it.is_holder, it.is_reader) {
-            (true, true) => "reading",
-            (true, false) => "holding",
-            (false, _) => "waiting",
-        };
-        format!("{role}  {}  joined {}  session {}", line(&it.identity), since(it), session(it))
-    });
-    Ok(output.show(json.collect(), lines)?)
 }
 
 async fn leader(client: &Client, path: &str, output: Output) -> Result<()> {
@@ -102,10 +76,19 @@ async fn watch(client: &Client, path: &str, output: Output) -> Result<()> {
     bail!("the client has stopped: {}", client.health())
 }
 
-async fn services(registry: &ServiceRegistry, name: Option<String>, output: Output) -> Result<()> {
+async fn services(client: &Client, base: &str, name: Option<String>, output: Output) -> Result<()> {
+    let registry = ServiceRegistry::new(client, base);
+    let require_base = async || {
+        ensure!(
+            client.exists(base).await?.is_some(),
+            "{base}: no such node; give the registry's path with --base"
+        );
+        Ok(())
+    };
     let Some(name) = name else {
         let names = registry.services().await?;
-        return Ok(output.show(json!(names), names.iter().map(line))?);
+        output.show(json!(names), names.iter().map(line))?;
+        return if names.is_empty() { require_base().await } else { Ok(()) };
     };
     let listing = registry.instances(&name).await?;
     listing.unreadable.iter().for_each(crate::stderr::complain_and_wait);
@@ -117,5 +100,15 @@ async fn services(registry: &ServiceRegistry, name: Option<String>, output: Outp
             instance.uri().as_deref().unwrap_or("(no address)")
         ))
     };
-    Ok(output.show(json!(listing.instances), listing.instances.iter().map(describe))?)
+    output.show(json!(listing.instances), listing.instances.iter().map(describe))?;
+    if listing.instances.is_empty() {
+        ensure!(listing.unreadable.is_empty(), "no instance of {name} could be read");
+        require_base().await?;
+        let service = path::join(base, name.trim_matches('/'));
+        ensure!(
+            client.exists(&service).await?.is_some(),
+            "{base} has no service {name}; `zkr services` lists them"
+        );
+    }
+    Ok(())
 }

@@ -1,15 +1,24 @@
 //! `zkr`: runs commands under ZooKeeper locks and elections, and shows what is stored.
+//!
+//! It uses only the library's public API. `args` defines the commands, and `run` hands each to its module.
 
+mod acl;
 mod args;
 mod connect;
 mod elect;
+mod hints;
+mod holders;
 mod inspect;
 mod job;
 mod lock;
+mod manual;
 mod nodes;
 mod output;
 mod process;
+mod remove;
 mod signals;
+mod stat;
+mod status;
 mod stderr;
 
 use std::io;
@@ -18,7 +27,7 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use crate::args::{Args, Command};
+use crate::args::{Args, Command, Query};
 use crate::output::Output;
 use crate::process::watchdog;
 
@@ -33,7 +42,7 @@ fn main() -> ExitCode {
     let runs_a_job = matches!(args.command, Command::Lock(_) | Command::Elect(_));
     let writer = stderr::Writer::start();
     let code = run(args).unwrap_or_else(|error| {
-        stderr::complain(format_args!("{error:#}"));
+        stderr::complain(hints::explain(&error));
         ExitCode::FAILURE
     });
     writer.finish(if runs_a_job { FLUSH_TIMEOUT } else { Duration::MAX });
@@ -43,18 +52,22 @@ fn main() -> ExitCode {
 // The client runs on a worker, so that blocked output cannot hold up its heartbeats.
 #[tokio::main(worker_threads = 1)]
 async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (builder, output) = (connect::builder(&args.connection)?, Output { json: args.json });
-    let query = match args.command {
-        Command::Lock(options) => return lock::run(builder, options).await,
-        Command::Elect(options) => return elect::run(builder, options).await,
-        Command::Query(query) => query,
+    let (builder, output) = (|| connect::builder(&args.connection), Output { json: args.json });
+    let outcome = match args.command {
+        Command::Lock(options) => return lock::run(builder()?, options).await,
+        Command::Elect(options) => return elect::run(builder()?, options).await,
+        Command::Status => return Ok(status::run(&args.connection, output).await),
+        Command::Manual(command) => manual::run(command),
+        Command::Query(query) => {
+            let client = builder()?.connect().await?;
+            let outcome = match query {
+                Query::Nodes(command) => nodes::run(&client, command, output).await,
+                Query::Inspect(command) => inspect::run(&client, command, output).await,
+            };
+            connect::close(&client).await;
+            outcome
+        }
     };
-    let client = builder.connect().await?;
-    let outcome = match query {
-        args::Query::Nodes(command) => nodes::run(&client, command, output).await,
-        args::Query::Inspect(command) => inspect::run(&client, command, output).await,
-    };
-    connect::close(&client).await;
     match outcome {
         // As when `head` has read enough.
         Err(error)

@@ -1,4 +1,5 @@
-//! The commands that read and write plain nodes.
+//! The commands that read and write plain nodes, whatever recipe they may belong to. Those with more to
+//! them than a call or two have modules of their own.
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStringExt;
@@ -10,7 +11,9 @@ use zk_recipes::recipe::promptly;
 use zk_recipes::{Client, Error, ErrorKind, path};
 
 use crate::args::{Data, Nodes};
+use crate::hints::Hint;
 use crate::output::{Output, line, text, with_data};
+use crate::{acl, remove, stat};
 
 /// What servers take by default. Reading stops just past it.
 const MOST_DATA: u64 = 1 << 20;
@@ -35,26 +38,33 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
         }
         Nodes::Set { path, data, if_version } => {
             let set = client.set(&path, read(data)?);
-            let stat =
-                if let Some(version) = if_version { set.if_version(version) } else { set }.await?;
+            let stat = if let Some(version) = if_version { set.if_version(version) } else { set }
+                .await
+                .hint(ErrorKind::NoNode, "`zkr create` makes a new one")?;
             output.show(json!({ "path": path, "version": stat.version }), [])?;
         }
-        Nodes::Ls { path } => {
+        Nodes::Ls { path, long } => {
             let mut names = client.children(&path).await?;
             names.sort();
-            output.show(json!(names), names.iter().map(line))?;
+            if long {
+                stat::list(client, &path, &names, output).await?;
+            } else {
+                output.show(json!(names), names.iter().map(line))?;
+            }
         }
+        Nodes::Stat { path } => stat::show(client, &path, output).await?,
+        Nodes::Acl(options) => acl::run(client, options, output).await?,
         Nodes::Tree { path } => tree(client, &path, output).await?,
         Nodes::Create { parents, path, data } => {
             let create = client.create(&path, read(data)?);
-            output.show(
-                json!({ "path": if parents { create.with_parents() } else { create }.await? }),
-                [],
-            )?;
+            let created = if parents { create.with_parents() } else { create }
+                .await
+                .hint(ErrorKind::NoNode, "add -p to create its parents too")
+                .hint(ErrorKind::NodeExists, "`zkr set` replaces its data")?;
+            output.show(json!({ "path": created }), [])?;
         }
-        Nodes::Rm { recursive, path } => {
-            let delete = client.delete(&path);
-            if recursive { delete.recursive() } else { delete.idempotent() }.await?;
+        Nodes::Rm { recursive, force, path } => {
+            remove::run(client, &path, recursive, force).await?;
             output.show(json!({ "path": path }), [])?;
         }
     }

@@ -1,9 +1,14 @@
-//! Prints for people or for programs. Stored data never reaches a terminal raw.
+//! Prints results for people or as JSON. Anyone may have written what is stored, so control characters
+//! in it are escaped before they can reach a terminal.
 
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::Value;
+use tokio::sync::oneshot;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -24,6 +29,38 @@ impl Output {
         }
         stdout.flush()
     }
+}
+
+/// Runs `work` until nobody reads standard output. A write would tell, but may never come.
+pub async fn while_read(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let (notify, closed) = oneshot::channel();
+    std::thread::spawn(move || {
+        let stdout = io::stdout();
+        // With no events asked for, only an error or a hangup ends the wait.
+        let mut fds = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+        while poll(&mut fds, PollTimeout::NONE) == Err(Errno::EINTR) {}
+        if fds[0].revents().is_some_and(|it| it.intersects(PollFlags::POLLERR | PollFlags::POLLHUP))
+        {
+            let _ = notify.send(());
+        }
+    });
+    tokio::select! {
+        outcome = work => outcome,
+        Ok(()) = closed => Ok(()),
+    }
+}
+
+/// Lines up cells, which must be escaped already, in columns.
+pub fn table<const N: usize>(rows: Vec<[String; N]>) -> impl Iterator<Item = String> {
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    // The last column is not padded.
+    let widths: [usize; N] =
+        std::array::from_fn(|column| widest(column).filter(|_| column + 1 < N).unwrap_or(0));
+    rows.into_iter().map(move |row| {
+        let cells: Vec<_> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ")
+    })
 }
 
 /// Adds `data` to a JSON object, or `data_base64` if it is not text.

@@ -1,33 +1,22 @@
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 use zk_recipes::discovery::{ServiceInstance, ServiceRegistry};
 use zk_recipes::lock::Mutex;
 use zk_recipes_tests::{certificates, tls_server};
 
 use crate::{Site, finish};
 
-async fn json_of(site: &Site, words: &str) -> Result<Value> {
-    Ok(serde_json::from_str(&site.run(&format!("{words} --json")).await?.1)?)
-}
-
 #[tokio::test]
 async fn nodes_are_written_read_listed_and_removed() -> Result<()> {
     let site = Site::new().await?;
-    assert_eq!(
-        site.run("create /a/b one").await?,
-        (1, "zkr: create \"/a/b\": no such node\n".into())
-    );
     for words in ["create -p /a/b one", "create /a-z", "create /a/b/c", "set /a/b/c -5"] {
         assert_eq!(site.run(words).await?, (0, String::new()), "{words}");
     }
     assert_eq!(site.run("get /a/b").await?.1, "one\n");
     assert_eq!(site.run("ls /a/").await?.1, "b\n");
     assert_eq!(site.run("tree /").await?.1, "/\n  a\n    b = one\n      c = -5\n  a-z\n");
-    assert_eq!(
-        json_of(&site, "get /a/b").await?,
-        json!({"path": "/a/b", "version": 0, "data": "one"})
-    );
-    assert_eq!(json_of(&site, "ls /").await?, json!(["a", "a-z"]));
+    assert_eq!(site.json("get /a/b").await?, json!({"path": "/a/b", "version": 0, "data": "one"}));
+    assert_eq!(site.json("ls /").await?, json!(["a", "a-z"]));
     for words in [
         "set /a x --if-version 3",
         "rm /a",
@@ -64,10 +53,10 @@ async fn stored_control_characters_never_come_out_raw() -> Result<()> {
             );
         }
     }
-    assert_eq!(json_of(&site, "holders /lock").await?[0]["identity"], nasty);
+    assert_eq!(site.json("holders /lock").await?[0]["identity"], nasty);
     assert_eq!(site.run("get --raw /services/api/bad").await?.1, nasty);
     site.client.create("/binary", [0xff, 0]).await?;
-    assert_eq!(json_of(&site, "get /binary").await?["data_base64"], "/wA=");
+    assert_eq!(site.json("get /binary").await?["data_base64"], "/wA=");
     Ok(())
 }
 
@@ -78,7 +67,7 @@ async fn services_are_listed() -> Result<()> {
     let _registration = ServiceRegistry::new(&site.client, "/services").register(instance).await?;
     assert_eq!(site.run("services").await?.1, "api\n");
     assert_eq!(site.run("services api").await?.1, "i1  http://10.0.0.5:80\n");
-    assert_eq!(json_of(&site, "services api").await?[0]["port"], 80);
+    assert_eq!(site.json("services api").await?[0]["port"], 80);
     Ok(())
 }
 
@@ -110,6 +99,8 @@ async fn tls_files_reach_a_server_that_requires_them() -> Result<()> {
     let me = "--tls-cert me.pem --tls-key me.key";
     assert_eq!(run(&format!("create /a secret --tls-ca ca.pem {me}")).await?.0, 0);
     assert_eq!(run(&format!("get /a --tls-ca ca.pem {me}")).await?, (0, "secret\n".into()));
+    let (code, status) = run(&format!("status --tls-ca ca.pem {me}")).await?;
+    assert!(code == 0 && status.contains("standalone"), "{status}");
     assert_eq!(run("ls / --tls-ca ca.pem").await?.0, 1);
     let (code, output) = run(&format!("ls / --tls-ca other.pem {me}")).await?;
     assert!(code == 1 && output.contains("UnknownIssuer"), "{output}");

@@ -1,16 +1,19 @@
 //! Runs `zkr` against a real server.
 
 mod commands;
+mod diagnosing;
 mod following;
 mod locking;
+mod mistakes;
 mod stopping;
 
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use zk_recipes::Client;
@@ -54,6 +57,18 @@ impl Site {
 
     async fn run(&self, words: &str) -> Result<(i32, String)> {
         finish(&mut self.zkr(words, None)).await
+    }
+
+    async fn json(&self, words: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.run(&format!("{words} --json")).await?.1)?)
+    }
+
+    /// Checks the exit status, and that the output has all of `expected` in it.
+    async fn expect(&self, words: &str, code: i32, expected: &[&str]) -> Result<()> {
+        let (found, output) = self.run(words).await?;
+        let is_right = found == code && expected.iter().all(|part| output.contains(part));
+        ensure!(is_right, "`{words}` exited with {found}: {output:?}");
+        Ok(())
     }
 
     fn start(&self, words: &str, script: Option<&str>) -> Result<Running> {
