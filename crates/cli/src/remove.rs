@@ -18,10 +18,10 @@ const DELETES_PER_BATCH: usize = 500;
 
 pub async fn run(client: &Client, root: &str, recursive: bool, force: bool) -> Result<()> {
     let delete = client.delete(root);
+    let on_server = format!("{}{root}", client.namespace().trim_end_matches('/'));
     // The library refuses these, and must do so before anything below them has gone.
-    let is_reserved = root == "/"
-        || recursive
-            && path::depth_below("/zookeeper", &format!("{}{root}", client.namespace())).is_some();
+    let is_reserved =
+        root == "/" || recursive && path::depth_below("/zookeeper", &on_server).is_some();
     if recursive && (force || is_reserved) {
         return Ok(delete.recursive().await?);
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
+use zk_recipes::Client;
 use zk_recipes::lock::Mutex;
-use zk_recipes_testkit::{Op, eventually};
+use zk_recipes_testkit::{Op, TestServer, eventually, unique_path};
 
 use crate::{PATIENCE, Site};
 
@@ -71,6 +72,22 @@ async fn rm_names_the_node_that_it_may_not_delete() -> Result<()> {
     }
     site.expect("acl /app/shut --set world:anyone:ra", 0, &[]).await?;
     site.expect("rm -r /app", 1, &["/app/shut/b", "not authorized"]).await
+}
+
+#[tokio::test]
+async fn rm_refuses_the_servers_own_nodes_before_it_deletes_any() -> Result<()> {
+    let (site, hosts) = (Site::new().await?, TestServer::shared().await?.connect_string());
+    let (client, node) =
+        (Client::connect(&hosts).await?, format!("/zookeeper/quota{}", unique_path()));
+    client.create(&node, "").with_parents().await?;
+    for words in [
+        format!("rm -r /zookeeper --connect {hosts}"),
+        format!("rm -r /quota --connect {hosts}/zookeeper"),
+    ] {
+        let (code, _) = site.run(&words).await?;
+        assert!(code == 1 && client.exists(&node).await?.is_some(), "{words}");
+    }
+    Ok(())
 }
 
 #[tokio::test]
