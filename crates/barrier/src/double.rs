@@ -10,7 +10,7 @@ use std::future::{pending, ready};
 use std::time::Duration;
 
 use futures_util::future::try_join3;
-use zk_recipes_core::recipe::{Session, unless, within};
+use zk_recipes_core::recipe::{Session, sleep, unless, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Transaction, path};
 
 use crate::member::Member;
@@ -111,7 +111,7 @@ impl DoubleBarrier {
                 self.start_when_full(session).await?;
             } else if count >= self.members {
                 // A newer entrant should start the round. This one steps in if that does not happen.
-                tokio::time::sleep(session.timeout() / 4).await;
+                sleep(client, session.timeout() / 4).await;
                 self.start_when_full(session).await?;
             }
             pending().await

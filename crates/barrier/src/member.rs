@@ -35,7 +35,12 @@ impl Member {
         for done in pending {
             done.cancelled().await;
         }
-        Self { round: round.clone(), name: new_member_name(), may_have_node: false, node: None }
+        Self {
+            round: round.clone(),
+            name: new_member_name(&round.client),
+            may_have_node: false,
+            node: None,
+        }
     }
 
     /// Creates its node on `session`. It must have none.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::{Builder, Uuid, Version};
-use zk_recipes_core::recipe::{Session, unless};
+use zk_recipes_core::recipe::{Session, random, unless};
 use zk_recipes_core::{Client, ErrorKind, Result, path};
 
 pub(crate) const READY: &str = "ready";
@@ -33,9 +33,12 @@ pub(crate) struct Ready {
 }
 
 /// A UUID, as in Curator, but of the version that is reserved for custom use. See [`ends_cleanly`].
-pub(crate) fn new_member_name() -> String {
-    let random = Uuid::new_v4().into_bytes();
-    Builder::from_bytes(random).with_version(Version::Custom).into_uuid().to_string()
+pub(crate) fn new_member_name(client: &Client) -> String {
+    let bits = Uuid::from_u64_pair(random(client), random(client));
+    Builder::from_random_bytes(bits.into_bytes())
+        .with_version(Version::Custom)
+        .into_uuid()
+        .to_string()
 }
 
 /// Whether this member is known to delete `ready` only when the round is over. Curator's members also

@@ -38,46 +38,27 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
-mod builder;
+// Each of these imports only those before it: types, transport, session, client, watch, hold, recipe.
 mod client;
-mod codec;
-mod config;
-mod connection;
-mod credentials;
-mod error;
-mod hosts;
-mod ops;
-pub mod path;
+mod hold;
 pub mod recipe;
-mod retry;
-mod state;
-mod tally;
+mod session;
 mod telemetry;
-#[cfg(feature = "tls")]
-mod tls;
-mod updates;
+pub mod transport;
+mod types;
 mod watch;
 
-pub use builder::ClientBuilder;
 pub use bytes::Bytes;
-pub use client::Client;
-#[cfg(feature = "json")]
-pub use codec::Json;
-pub use codec::{CodecError, Decode, Encode};
-pub use credentials::Credentials;
-pub use error::{Error, ErrorKind, Result};
-pub use ops::{Create, CreateMode, Delete, Node, Outcome, Set, Transaction};
-pub use recipe::guard::Guard;
-pub use recipe::hold::{Exclusive, FencingToken, Hold, HoldState, LossReason, Multiple, Shared};
-pub use retry::RetryPolicy;
-pub use state::{ConnectionState, Health, SessionId};
+pub use client::{Client, ClientBuilder, Create, Delete, Set, Transaction};
+pub use hold::{Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared};
 #[cfg(feature = "tls")]
-pub use tls::Tls;
-pub use updates::Updates;
-pub use watch::{Watch, WatchEvent};
-pub use zookeeper_client::{Acl, AuthId, Permission, Stat};
-
-/// Locks a mutex even if it is poisoned: no critical section here leaves its data half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+#[doc(inline)]
+pub use transport::Tls;
+#[cfg(feature = "json")]
+pub use types::Json;
+pub use types::{
+    Acl, AuthId, CodecError, ConnectionState, CreateMode, Credentials, Decode, Encode, Error,
+    ErrorKind, Health, LossReason, Node, Outcome, Permission, Result, RetryPolicy, SessionId, Stat,
+    Updates, WatchEvent, path,
+};
+pub use watch::Watch;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use crate::{ConnectionState, LossReason};
+use crate::types::{ConnectionState, LossReason};
 
 pub(crate) fn state_changed(
     connection: &'static str,

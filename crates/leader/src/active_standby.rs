@@ -5,7 +5,7 @@
 
 use std::ops::Deref;
 
-use zk_recipes_core::recipe::{OwnedNode, Session, unless};
+use zk_recipes_core::recipe::{OwnedNode, Session, run_again, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Transaction};
 
 use crate::candidate::Candidate;
@@ -147,7 +147,7 @@ impl ActiveStandby {
     }
 
     fn lost(&self) -> Error {
-        Error::new(ErrorKind::HoldLost, OPERATION, &self.0.path)
+        run_again(Error::new(ErrorKind::HoldLost, OPERATION, &self.0.path))
     }
 }
 

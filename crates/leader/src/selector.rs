@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use tokio::time::Instant;
 use tracing::error;
-use zk_recipes_core::{Client, LossReason, Result, RetryPolicy};
+use zk_recipes_core::recipe::{backoff, now, sleep};
+use zk_recipes_core::{Client, LossReason, Result};
 
 use crate::Term;
 use crate::candidate::Candidate;
@@ -120,11 +120,11 @@ impl LeaderSelector {
     where
         F: Future<Output = Result<(), JobError>>,
     {
-        let backoff = RetryPolicy::exponential(FIRST_PAUSE, LONGEST_PAUSE, usize::MAX);
-        let mut pauses = backoff.delays();
+        let client = &self.candidate.client;
+        let mut pauses = backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             let (guard, users) = self.candidate.win("lock-").await?;
-            let began = Instant::now();
+            let began = now(client);
             let work = AssertUnwindSafe(async { job(users.term()).await }).catch_unwind();
             let end = match guard.while_held(work).await {
                 Ok(Err(panic)) => TermEnd::Panicked(message(panic.as_ref())),
@@ -149,12 +149,16 @@ impl LeaderSelector {
             }
             users.until_unused(&self.candidate.path).await;
             drop(lost_guard);
-            if !has_failed || began.elapsed() > LONGEST_PAUSE {
-                pauses = backoff.delays();
+            let lasted = now(client) - began;
+            if !has_failed || lasted > LONGEST_PAUSE {
+                pauses.reset();
             }
-            let pause =
-                if has_failed { pauses.next() } else { FIRST_PAUSE.checked_sub(began.elapsed()) };
-            tokio::time::sleep(pause.unwrap_or_default()).await;
+            if has_failed {
+                pauses.pause()
+            } else {
+                sleep(client, FIRST_PAUSE.saturating_sub(lasted))
+            }
+            .await;
         }
     }
 

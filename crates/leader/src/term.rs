@@ -10,10 +10,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fmt, thread};
 
 use tokio::task;
-use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::warn;
+use zk_recipes_core::recipe::timeout;
 use zk_recipes_core::{Hold, LossReason, Outcome, Result, Transaction};
 
 /// One stretch of leadership. It has all the methods of its [`Hold`].
@@ -151,7 +151,8 @@ impl TermUsers {
 
     /// Waits until no value counts any more, and logs a warning if that takes long.
     pub(crate) async fn until_unused(&self, path: &str) {
-        if timeout(self.hold.session().timeout(), self.in_use.wait()).await.is_err() {
+        let session = self.hold.session();
+        if timeout(session.client(), session.timeout(), self.in_use.wait()).await.is_none() {
             let terms = self.in_use.len();
             warn!(path, terms, "not standing again until every `Term` of the last term is dropped");
             self.in_use.wait().await;

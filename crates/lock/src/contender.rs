@@ -5,7 +5,7 @@
 //! decides for all the clients that we know, so their nodes cost no extra read.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use zk_recipes_core::recipe::unless;
+use zk_recipes_core::recipe::{Scope, unless};
 use zk_recipes_core::{Client, ErrorKind, Result, Stat, path};
 
 use crate::order;
@@ -33,7 +33,7 @@ pub struct Contender {
 
 /// Keeps those of `names`, which all end in a number, that are contenders.
 pub(crate) async fn among(
-    client: &Client,
+    client: &Client<impl Scope>,
     parent: &str,
     names: Vec<String>,
 ) -> Result<Vec<String>> {
@@ -74,7 +74,7 @@ async fn numbered_children(client: &Client, parent: &str) -> Result<Vec<String>>
     Ok(order::in_order(names.unwrap_or_default()))
 }
 
-async fn is_contender(client: &Client, parent: &str, name: &str) -> Result<bool> {
+async fn is_contender(client: &Client<impl Scope>, parent: &str, name: &str) -> Result<bool> {
     if order::has_known_marker(name) {
         return Ok(true);
     }

@@ -5,7 +5,7 @@
 //! wake the whole line.
 
 use futures_util::future::{join, join_all, select_all};
-use zk_recipes_core::recipe::{Fired, HoldOptions, OwnedNode, Session, Trigger, unless};
+use zk_recipes_core::recipe::{Fired, HoldOptions, OwnedNode, Session, Trigger, run_again, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, path};
 
 use crate::acquire::Mode;
@@ -137,6 +137,8 @@ impl Line {
 
     /// The error for a waiter whose node someone has deleted. It makes the waiter join again.
     pub(crate) fn node_deleted(&self) -> Error {
-        Error::new(ErrorKind::HoldLost, "lock", &self.path).because("its node was deleted")
+        run_again(
+            Error::new(ErrorKind::HoldLost, "lock", &self.path).because("its node was deleted"),
+        )
     }
 }

@@ -7,8 +7,7 @@
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::time::timeout;
-use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, unless};
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, timeout, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Shared, path};
 
 use crate::acquire::{self, Acquire, Mode};
@@ -185,7 +184,7 @@ impl Request<'_> {
         tokio::select! {
             biased;
             inside = gate.reach_front(session, Mode::Wait) => inside.map(Gate::from),
-            full = timeout(GATE_WAIT, until_full) => full.unwrap_or(Ok(Gate::Slow)),
+            full = timeout(session.client(), GATE_WAIT, until_full) => full.unwrap_or(Ok(Gate::Slow)),
         }
     }
 
@@ -221,14 +220,14 @@ impl Request<'_> {
 
 /// How a wait at the gate ended. Dropping `Inside` lets the next caller in.
 enum Gate {
-    Inside { _node: OwnedNode },
+    Inside { _node: Box<OwnedNode> },
     Full,
     Slow,
 }
 
 impl From<Option<OwnedNode>> for Gate {
     fn from(node: Option<OwnedNode>) -> Self {
-        node.map_or(Self::Full, |_node| Self::Inside { _node })
+        node.map_or(Self::Full, |node| Self::Inside { _node: node.into() })
     }
 }
 

@@ -11,7 +11,9 @@ async fn an_increment_whose_reply_is_lost_is_counted_once_or_reported() -> Resul
     let rig = Rig::new().await?;
     let (client, proxy) = rig.proxied().await?;
     let counter = AtomicCounter::<i64>::new(&client, &rig.path);
+    // An absent node proves nothing, as a peer may have deleted what the lost create made.
     proxy.lose_request(Op::Create);
+    assert_eq!(kind(counter.increment().await), ErrorKind::OutcomeUnknown);
     assert_eq!(counter.increment().await?, 1);
     proxy.lose_request(Op::Set);
     assert_eq!(counter.increment().await?, 2);

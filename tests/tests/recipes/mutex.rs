@@ -210,7 +210,7 @@ async fn a_long_wait_ends_on_a_fresh_lease_and_only_holders_send_heartbeats() ->
     let (client, proxy) = rig.proxied_with(SHORT_SESSION).await?;
     let (mutex, at_connect) = (Mutex::new(&client, &rig.path), proxy.requests(Op::Transaction));
     let mut waiter = Box::pin(mutex.lock());
-    assert!(tokio::time::timeout(SHORT_SESSION / 2, &mut waiter).await.is_err());
+    assert!(tokio::time::timeout(SHORT_SESSION, &mut waiter).await.is_err());
     assert_eq!(proxy.requests(Op::Transaction), at_connect);
 
     drop(holder);

@@ -1,10 +1,13 @@
 //! Streams of changes that outlast connections and sessions.
+//!
+//! Each watch has a task that sets it on every connection of the session for watches, and a bounded
+//! queue of events. An event is only a hint to read again, so a gap, as after a reconnect, can always be
+//! made good by one hint to read everything.
 
-mod mirror;
-mod observer;
-mod pump;
+mod one_shot;
 mod queue;
 mod reader;
+mod task;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -16,28 +19,11 @@ use futures_util::Stream;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::observer::Observer;
-use self::pump::Pump;
 use self::queue::Queue;
 pub use self::reader::Reader;
-use crate::{Client, Result};
-
-/// A hint from a [`Watch`] to read again.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WatchEvent {
-    /// Changes are reported from here on, and earlier ones may have been missed: read everything.
-    ///
-    /// It comes first, after each reconnect, and in place of more than 65,536 unread events.
-    Live,
-    /// The connection is down, and nothing is reported until the next `Live`.
-    Stale,
-    /// A node was created at this path.
-    Created(String),
-    /// The data at this path was written.
-    Changed(String),
-    /// The node at this path was deleted.
-    Deleted(String),
-}
+use self::task::WatchTask;
+use crate::client::{AnySession, Client, Scope};
+use crate::types::{Result, WatchEvent};
 
 /// A [`Stream`] of [`WatchEvent`]s that re-arms itself. It ends when the client closes, and dropping
 /// it removes the watch.
@@ -63,14 +49,14 @@ pub enum WatchEvent {
 pub struct Watch {
     queue: Arc<Queue>,
     reader: Reader,
-    _pump: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 /// # Watching
 ///
 /// The first watch opens a second connection, which all watches and caches of this client share. These
 /// calls fail only for a bad path.
-impl Client {
+impl<S: Scope> Client<S> {
     /// Follows one node.
     pub fn watch_node(&self, path: &str) -> Result<Watch> {
         self.watch_to_depth(path, 0)
@@ -90,10 +76,11 @@ impl Client {
     pub fn watch_to_depth(&self, path: &str, depth: usize) -> Result<Watch> {
         let root = self.config().resolve("watch", path)?;
         let queue = Arc::new(Queue::default());
-        let (to_pump, messages) = mpsc::unbounded_channel();
-        let pump = Pump { client: self.clone(), root, depth, queue: Arc::clone(&queue) };
-        let _pump = AbortOnDropHandle::new(self.config().runtime.spawn(pump.run(messages)));
-        Ok(Watch { queue, reader: Reader::new(self.clone(), to_pump), _pump })
+        let (to_task, messages) = mpsc::unbounded_channel();
+        let client = self.with_scope(AnySession);
+        let task = WatchTask { client: client.clone(), root, depth, queue: Arc::clone(&queue) };
+        let _task = AbortOnDropHandle::new(self.config().runtime().spawn(task.run(messages)));
+        Ok(Watch { queue, reader: Reader::new(client, to_task), _task })
     }
 }
 

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
-use super::WatchEvent;
-use crate::lock;
+use crate::types::{WatchEvent, lock};
 
 const CAPACITY: usize = 65_536;
 

@@ -1,24 +1,27 @@
+//! Bulk reads on the connection of a watch, which is what keeps a cache in step with its events.
+
 use tokio::sync::{mpsc, oneshot};
 
-use super::pump::Message;
-use crate::connection::{Read, Release, Reply};
-use crate::ops::read_all;
-use crate::{Client, Error, ErrorKind, Node, Result};
+use super::task::Message;
+use crate::client::{Client, read_all};
+use crate::session::{Fault, Priority};
+use crate::transport::{Read, Response};
+use crate::types::{Error, ErrorKind, Node, Result};
 
 /// Reads many nodes at once on the connection of a [`Watch`](super::Watch), so that each later change
 /// comes as an event, and so that no lock's heartbeat waits behind them.
 ///
 /// Reads are not retried. One that fails with [`Unavailable`](ErrorKind::Unavailable) is followed by
-/// a [`Live`](super::WatchEvent::Live) event when it is time to read again.
+/// a [`Live`](crate::WatchEvent::Live) event when it is time to read again.
 #[derive(Clone, Debug)]
 pub struct Reader {
     client: Client,
-    pump: mpsc::UnboundedSender<Message>,
+    task: mpsc::UnboundedSender<Message>,
 }
 
 impl Reader {
-    pub(super) fn new(client: Client, pump: mpsc::UnboundedSender<Message>) -> Self {
-        Self { client, pump }
+    pub(super) fn new(client: Client, task: mpsc::UnboundedSender<Message>) -> Self {
+        Self { client, task }
     }
 
     /// Calls `each` with every path and its node or refusal, in no particular order.
@@ -28,8 +31,8 @@ impl Reader {
         mut each: impl FnMut(String, Result<Node>),
     ) -> Result<()> {
         let each = |path: String, reply| match reply {
-            Ok(Reply::Data(node)) => each(path, Ok(node)),
-            Ok(Reply::Children(_)) => {}
+            Ok(Response::Node(node)) => each(path, Ok(node)),
+            Ok(_) => {}
             Err(error) => each(path, Err(error)),
         };
         self.read("get", Read::Data, paths, each).await
@@ -42,8 +45,8 @@ impl Reader {
         mut each: impl FnMut(String, Result<Vec<String>>),
     ) -> Result<()> {
         let each = |path: String, reply| match reply {
-            Ok(Reply::Children(names)) => each(path, Ok(names)),
-            Ok(Reply::Data(_)) => {}
+            Ok(Response::Names(names)) => each(path, Ok(names)),
+            Ok(_) => {}
             Err(error) => each(path, Err(error)),
         };
         self.read("list", Read::Children, paths, each).await
@@ -53,20 +56,33 @@ impl Reader {
     ///
     /// # Errors
     ///
-    /// [`Closed`](ErrorKind::Closed) if the client closes or the watch is dropped.
+    /// [`Closed`](ErrorKind::Closed) if the client closes or the watch is dropped, and
+    /// [`AuthFailed`](ErrorKind::AuthFailed) if the session for watches has had its credentials refused.
     pub async fn catch_up(&self) -> Result<()> {
-        let supervisor = &self.client.observer().supervisor;
-        let closed = || Error::new(ErrorKind::Closed, "catch up", "");
+        let status = self.client.watch_session().status();
         loop {
-            let link = supervisor.link(None).await.map_err(|error| error.during("catch up", ""))?;
-            if link.heartbeat().await.is_ok() {
-                let (flush, flushed) = oneshot::channel();
-                self.pump.send(Message::Flush(flush)).map_err(|_| closed())?;
-                if flushed.await.is_ok() {
-                    return Ok(());
-                }
+            let connection =
+                status.connection(None).await.map_err(|error| error.during("catch up", ""))?;
+            match connection.empty_write(Priority::Normal).await {
+                Ok(()) => {}
+                Err(Fault::Refused(error)) => return Err(error.during("catch up", "")),
+                Err(_) => continue,
+            }
+            let (flush, flushed) = oneshot::channel();
+            if self.task.send(Message::Flush(flush)).is_err() {
+                return Err(self.why_stopped().during("catch up", ""));
+            }
+            if flushed.await.is_ok() {
+                return Ok(());
             }
         }
+    }
+
+    /// For a watch that has ended: [`AuthFailed`](ErrorKind::AuthFailed) if that is why, and otherwise
+    /// [`Closed`](ErrorKind::Closed).
+    pub fn why_stopped(&self) -> Error {
+        let end = self.client.watch_session().status().connection_now(None).and_then(Result::err);
+        end.unwrap_or_else(|| Error::new(ErrorKind::Closed, "", "")).during("watch", "")
     }
 
     async fn read(
@@ -74,35 +90,34 @@ impl Reader {
         operation: &'static str,
         read: Read,
         mut paths: Vec<String>,
-        mut each: impl FnMut(String, Result<Reply>),
+        mut each: impl FnMut(String, Result<Response>),
     ) -> Result<()> {
-        let (config, observer) = (self.client.config(), self.client.observer());
+        let (config, session) = (self.client.config(), self.client.watch_session());
         let unavailable = || {
             Error::new(ErrorKind::Unavailable, operation, "")
                 .because("the connection for watches is down")
         };
-        let link = observer
-            .supervisor
-            .link_now(None)
+        let connection = session
+            .status()
+            .connection_now(None)
             .ok_or_else(unavailable)?
             .map_err(|error| error.during(operation, ""))?;
         if !config.namespace.is_empty() {
             paths.iter_mut().for_each(|path| *path = config.absolute(path));
         }
-        let each = |mut path: String, reply: Result<Reply>| {
-            if let (Ok(Reply::Data(node)), true) = (&reply, link.release < Release::V3_6) {
+        let each = |mut path: String, reply: Result<Response>| {
+            if let (Ok(Response::Node(node)), true) = (&reply, !connection.has_persistent_watches())
+            {
                 let _ =
-                    self.pump.send(Message::Seen(path.clone(), (node.stat.czxid, node.stat.mzxid)));
+                    self.task.send(Message::Seen(path.clone(), (node.stat.czxid, node.stat.mzxid)));
             }
             if !config.namespace.is_empty() {
                 path = config.relative(&path).to_owned();
             }
             let reply = reply.map_err(|error| error.during(operation, &path));
-            observer.note_shown();
+            session.note_delivery();
             each(path, reply);
         };
-        read_all(config, &link, Some(&observer.reads), read, paths, each)
-            .await
-            .map_err(|_| unavailable())
+        read_all(config, &connection, read, paths, each).await.map_err(|_| unavailable())
     }
 }

@@ -1,0 +1,254 @@
+//! Collects a client's options, and checks them before it connects.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::Client;
+use super::config::{AclProvider, Config};
+use crate::session::Settings;
+#[cfg(feature = "tls")]
+use crate::transport::Tls;
+use crate::transport::{Runtime, Tcp, Transport};
+use crate::types::{
+    Acl, AuthId, Credentials, Error, ErrorKind, Permission, Result, RetryPolicy, hosts, path,
+};
+
+const SHORTEST_SESSION: Duration = Duration::from_millis(100);
+const LONGEST_SESSION: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Options for a [`Client`].
+///
+/// ```
+/// use std::time::Duration;
+/// use zk_recipes_core::{Client, Credentials};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_recipes_testkit::TestServer::start().await?;
+/// # let hosts = server.connect_string();
+/// let client = Client::builder()
+///     .hosts(hosts)
+///     .namespace("billing")
+///     .session_timeout(Duration::from_secs(20))
+///     .credentials(Credentials::digest("billing", "s3cret"))
+///     .connect()
+///     .await?;
+/// # assert!(client.exists("/").await?.is_some()); Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+#[doc(alias = "CuratorFrameworkFactory")]
+pub struct ClientBuilder {
+    hosts: String,
+    namespace: String,
+    session_timeout: Duration,
+    connection_timeout: Duration,
+    retry_policy: RetryPolicy,
+    credentials: Vec<Credentials>,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
+    acl: Option<AclProvider>,
+    max_request_size: usize,
+    identity: Option<String>,
+    transport: Option<Arc<dyn Transport>>,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self {
+            hosts: String::new(),
+            namespace: String::new(),
+            session_timeout: Duration::from_secs(10),
+            connection_timeout: Duration::from_secs(10),
+            retry_policy: RetryPolicy::default(),
+            credentials: Vec::new(),
+            #[cfg(feature = "tls")]
+            tls: None,
+            acl: None,
+            max_request_size: 0xf_ffff,
+            identity: None,
+            transport: None,
+        }
+    }
+}
+
+impl ClientBuilder {
+    /// The servers, as `zk1:2181,zk2:2181`, with a chroot such as `/shop` at the end if wanted.
+    ///
+    /// The port defaults to 2181. Spaces, stray commas and a trailing slash do no harm. Names are
+    /// looked up again for every connection.
+    pub fn hosts(mut self, connect_string: impl AsRef<str>) -> Self {
+        self.hosts = connect_string.as_ref().to_owned();
+        self
+    }
+
+    /// Puts every path below this one, which itself lies below any chroot. Both are created when
+    /// missing, as persistent nodes.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// How long the servers keep a silent client's nodes; 10 s by default.
+    ///
+    /// A dead holder's rival waits this long, and a live holder rides out more than a third of it
+    /// without a server. Servers keep it within their own limits, and a warning says when they do.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.session_timeout = timeout;
+        self
+    }
+
+    /// How long [`connect`](Self::connect), and each try of a call, waits for a connection; 10 s by
+    /// default.
+    pub fn connection_timeout(mut self, timeout: Duration) -> Self {
+        self.connection_timeout = timeout;
+        self
+    }
+
+    /// When to retry calls; three times by default.
+    pub fn retry_policy(mut self, policy: RetryPolicy) -> Self {
+        self.retry_policy = policy;
+        self
+    }
+
+    /// Adds an identity. From then on, only this client's identities can use the nodes that it
+    /// creates, unless [`acl`](Self::acl) says otherwise.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials.push(credentials);
+        self
+    }
+
+    /// Connects over TLS. A client certificate counts as [`credentials`](Self::credentials).
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// The ACL of every node that this client creates. By default a client with credentials allows
+    /// only itself, and one without allows everyone.
+    pub fn acl(self, acl: impl Into<Vec<Acl>>) -> Self {
+        let acl = acl.into();
+        self.acl_provider(move |_| acl.clone())
+    }
+
+    /// Chooses each new node's ACL by its path, for the nodes and parents that recipes create too.
+    ///
+    /// Paths are within the namespace, whose own nodes appear as `/`. A sequential node's path lacks
+    /// its number.
+    #[doc(alias = "ACLProvider")]
+    pub fn acl_provider(
+        mut self,
+        provider: impl Fn(&str) -> Vec<Acl> + Send + Sync + 'static,
+    ) -> Self {
+        self.acl = Some(Arc::new(provider));
+        self
+    }
+
+    /// The size of the largest request, in bytes. Set it to the servers' `jute.maxbuffer`, if that is
+    /// not the usual 1,048,575.
+    ///
+    /// The paths of a session's ephemeral nodes may take one and a half times this in all, which by
+    /// default is about 14,000 locks. With many more, the servers would crash when the session ends.
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.max_request_size = bytes;
+        self
+    }
+
+    /// What locks and elections tell others about this client; `host:pid` by default.
+    pub fn identity(mut self, identity: impl Into<String>) -> Self {
+        self.identity = Some(identity.into());
+        self
+    }
+
+    /// Takes connections, time and randomness from `transport`, and not from the system. This is how
+    /// `zk-recipes-sim` plugs in.
+    pub fn transport(mut self, transport: Arc<dyn Transport>) -> Self {
+        self.transport = Some(transport);
+        self
+    }
+
+    /// Opens the first session. The client's tasks run on the tokio runtime that this is called on.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) for a bad option.
+    /// - [`Unavailable`](ErrorKind::Unavailable) after the connection timeout, with what each host did.
+    /// - [`AuthFailed`](ErrorKind::AuthFailed) at once.
+    /// - [`Unsupported`](ErrorKind::Unsupported) for a server that cannot resume a session.
+    /// - Any refusal to create the namespace.
+    pub async fn connect(self) -> Result<Client> {
+        let config = self
+            .check()
+            .map_err(|cause| Error::new(ErrorKind::InvalidInput, "connect", "").because(cause))?;
+        Client::open(config).await
+    }
+
+    fn check(self) -> Result<Config, String> {
+        let (hosts, mut namespace) = hosts::parse(&self.hosts)?;
+        match self.namespace.trim().trim_matches('/') {
+            "" => {}
+            inner => namespace = format!("{namespace}/{inner}"),
+        }
+        if !namespace.is_empty() {
+            path::validate(&namespace).map_err(|error| format!("cannot {error}"))?;
+        }
+        if !(SHORTEST_SESSION..=LONGEST_SESSION).contains(&self.session_timeout) {
+            return Err(format!(
+                "a session timeout of {:?} is not between 100 ms and a day",
+                self.session_timeout
+            ));
+        }
+        if self.connection_timeout.is_zero() {
+            return Err("the connection timeout is zero".into());
+        }
+        let allowed = if self.has_identity() { AuthId::authed() } else { AuthId::anyone() };
+        let default_identity =
+            || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
+        let tokio = Handle::try_current().map_err(|error| error.to_string())?;
+        let tcp = Tcp {
+            tokio: tokio.clone(),
+            clock_start: boot_time::Instant::now(),
+            #[cfg(feature = "tls")]
+            tls: self.tls,
+        };
+        let settings = Settings {
+            hosts,
+            session_timeout: self.session_timeout,
+            connection_timeout: self.connection_timeout,
+            credentials: self.credentials,
+            max_request_size: self.max_request_size,
+            runtime: Runtime { transport: self.transport.unwrap_or_else(|| Arc::new(tcp)), tokio },
+        };
+        Ok(Config {
+            settings: Arc::new(settings),
+            namespace,
+            retry_policy: self.retry_policy,
+            acl: self.acl.unwrap_or_else(|| {
+                Arc::new(move |_| vec![Acl::new(Permission::ALL, allowed.clone())])
+            }),
+            identity: self.identity.unwrap_or_else(default_identity),
+        })
+    }
+
+    fn has_identity(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.tls.as_ref().is_some_and(Tls::has_identity) {
+            return true;
+        }
+        !self.credentials.is_empty()
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("hosts", &hosts::parse(&self.hosts))
+            .field("namespace", &self.namespace)
+            .field("session_timeout", &self.session_timeout)
+            .field("credentials", &self.credentials)
+            .finish_non_exhaustive()
+    }
+}

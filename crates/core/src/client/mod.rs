@@ -1,0 +1,187 @@
+//! The [`Client`]: its options, and its calls that read and write nodes.
+//!
+//! A call checks its input, puts the namespace before its path, and then makes tries on whichever
+//! connection is up. [`Attempts`] decides whether a failed try is followed by another.
+
+mod attempts;
+mod builder;
+mod bulk;
+mod config;
+mod create;
+mod delete;
+mod delete_tree;
+mod new_node;
+mod read;
+mod scope;
+mod set;
+mod transaction;
+mod update;
+mod watch_session;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub(crate) use self::attempts::Attempts;
+pub use self::builder::ClientBuilder;
+pub(crate) use self::bulk::read_all;
+pub(crate) use self::config::Config;
+pub use self::create::Create;
+pub use self::delete::Delete;
+pub(crate) use self::new_node::{NewNode, Parents, find_protected, reap_stand_ins};
+pub use self::scope::{AnySession, OneSession, Scope};
+pub use self::set::Set;
+pub use self::transaction::Transaction;
+use self::watch_session::WatchSession;
+use crate::session::{Role, Status, Supervisor};
+use crate::transport::Runtime;
+use crate::types::{ConnectionState, Error, ErrorKind, Health, Result, Updates};
+
+/// A handle on a ZooKeeper cluster that lasts for the life of the program.
+///
+/// It reconnects, and replaces an expired session, by itself. Clones are cheap and share one
+/// session, on which the calls of any number of tasks are pipelined. The
+/// [crate's front page](crate) has an example.
+///
+/// Reads are retried. A write is applied, refused, or reported as
+/// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown), and is never sent twice unless you say that it may
+/// be. A plain write whose future is dropped may still be applied.
+///
+/// You need not name the type parameter. It is there for the [`OneSession`] client that a recipe's
+/// [`Session`](crate::recipe::Session) has.
+#[derive(Clone)]
+#[doc(alias = "CuratorFramework", alias = "KazooClient", alias = "ZooKeeper")]
+pub struct Client<S = AnySession> {
+    shared: Arc<Shared>,
+    pub(crate) scope: S,
+}
+
+/// What all clones of a client share, whatever their scope.
+struct Shared {
+    config: Config,
+    main: Supervisor,
+    watches: OnceLock<WatchSession>,
+    closing: CancellationToken,
+    _close_when_dropped: DropGuard,
+}
+
+impl Shared {
+    fn health(&self) -> Health {
+        let main = self.main.status.health();
+        let watches = self.watches.get().map(|watches| watches.status().health());
+        watches.filter(|watches| main.is_ready() && !watches.is_ready()).unwrap_or(main)
+    }
+}
+
+impl Client {
+    /// Connects with the default options to hosts such as `zk1:2181,zk2:2181/shop`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::connect`].
+    pub async fn connect(hosts: impl AsRef<str>) -> Result<Self> {
+        Self::builder().hosts(hosts).connect().await
+    }
+
+    /// Options for a client.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    async fn open(config: Config) -> Result<Self> {
+        let closing = CancellationToken::new();
+        let main = Supervisor::connect(&config.settings, closing.clone()).await?;
+        let _close_when_dropped = closing.clone().drop_guard();
+        let shared =
+            Shared { config, main, watches: OnceLock::new(), closing, _close_when_dropped };
+        let client = Self { shared: Arc::new(shared), scope: AnySession };
+        client.create_namespace().await?;
+        Ok(client)
+    }
+}
+
+impl<S: Scope> Client<S> {
+    /// Ends every hold, watch and call of this client and its clones, and frees its ephemeral nodes
+    /// at once. Later calls fail with [`Closed`](ErrorKind::Closed).
+    ///
+    /// If no server answers within the connection timeout, the nodes go when the session expires.
+    /// Dropping the last clone, and all that was made from it, closes in the background.
+    pub async fn close(&self) {
+        self.status().end(Error::new(ErrorKind::Closed, "", ""));
+        self.shared.closing.cancel();
+        self.shared.main.finished().await;
+        if let Some(watches) = self.shared.watches.get() {
+            watches.supervisor.finished().await;
+        }
+    }
+
+    /// The state of the connection now.
+    pub fn state(&self) -> ConnectionState {
+        self.status().health().state
+    }
+
+    /// The current state, and then every transition up to `Closed`. A reader that falls more than
+    /// 1,024 transitions behind loses the oldest.
+    pub fn states(&self) -> Updates<ConnectionState> {
+        self.status().states()
+    }
+
+    /// Whether the client is fit to serve, for a readiness probe. It sends nothing.
+    pub fn health(&self) -> Health {
+        self.shared.health()
+    }
+
+    /// What locks and elections tell others about this client.
+    pub fn identity(&self) -> &str {
+        &self.config().identity
+    }
+
+    /// The path on the server that this client knows as `/`: its chroot and namespace together.
+    pub fn namespace(&self) -> &str {
+        Some(self.config().namespace.as_str()).filter(|path| !path.is_empty()).unwrap_or("/")
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.config().runtime()
+    }
+
+    /// Where the main session stands.
+    pub(crate) fn status(&self) -> &Arc<Status> {
+        &self.shared.main.status
+    }
+
+    /// The session for watches, which the first call of this opens.
+    pub(crate) fn watch_session(&self) -> &WatchSession {
+        let Shared { config, watches, closing, .. } = &*self.shared;
+        let start = || Supervisor::start(&config.settings, Role::Watches, closing.clone());
+        watches.get_or_init(|| WatchSession::new(start()))
+    }
+
+    pub(crate) fn with_scope<T>(&self, scope: T) -> Client<T> {
+        Client { shared: Arc::clone(&self.shared), scope }
+    }
+}
+
+/// Clones of one client are equal.
+impl<S, T> PartialEq<Client<T>> for Client<S> {
+    fn eq(&self, other: &Client<T>) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+impl<S> Eq for Client<S> {}
+
+impl<S> fmt::Debug for Client<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("hosts", &self.shared.config.settings.host_list())
+            .field("namespace", &self.shared.config.namespace)
+            .field("state", &self.shared.main.status.health().state)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+//! One try at making a node and its parents, for plain creates and owned nodes alike.
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::Config;
+use crate::session::{Answer, Connection, Fault, PendingReply, Priority, created};
+use crate::transport::{Request, ServerVersion, Write};
+use crate::types::{Acl, CreateMode, ErrorKind, Result, Stat, path};
+
+/// How often a parent may vanish again before the create gives up.
+const PARENT_ROUNDS: usize = 100;
+
+/// The data of a persistent node that stands in for a container on ZooKeeper 3.4.
+const STAND_IN: &[u8] = b"zk-recipes:container";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Parents {
+    Required,
+    Persistent,
+    Containers,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct NewNode {
+    /// As the server knows it.
+    pub(crate) path: String,
+    pub(crate) data: Bytes,
+    pub(crate) mode: CreateMode,
+    pub(crate) acl: Vec<Acl>,
+    pub(crate) parents: Parents,
+}
+
+impl NewNode {
+    /// Checks a caller's `path`, which for a sequential node may end in `/`.
+    pub(crate) fn new(
+        config: &Config,
+        path: &str,
+        data: Bytes,
+        mode: CreateMode,
+        parents: Parents,
+    ) -> Result<Self> {
+        let full = if mode.is_sequential() {
+            let mut numbered = config
+                .resolve("create", &format!("{path}0"))
+                .map_err(|e| e.during("create", path))?;
+            numbered.pop();
+            numbered
+        } else {
+            config.resolve("create", path)?
+        };
+        Ok(Self { path: full, data, mode, acl: (config.acl)(path), parents })
+    }
+
+    /// The same node with a unique prefix before its name, in Curator's form.
+    pub(crate) fn protected(&self, config: &Config) -> Self {
+        let (parent, name) = path::split(&self.path);
+        let path = path::join(parent, &format!("_c_{}-{name}", config.runtime().uuid()));
+        Self { path, ..self.clone() }
+    }
+
+    pub(crate) fn check_size(&self, config: &Config) -> Result<()> {
+        config.check_size("create", config.relative(&self.path), self.request().size())
+    }
+
+    fn request(&self) -> Request {
+        let Self { path, data, mode, acl, .. } = self.clone();
+        Request::Write(Write::Create { path, data, mode, acl })
+    }
+
+    /// Gives the new node's path, and its stat where the server sends one.
+    pub(crate) async fn send(
+        &self,
+        config: &Config,
+        connection: &Connection,
+    ) -> Answer<(String, Option<Stat>)> {
+        self.send_tracked(config, connection, &mut None).await
+    }
+
+    /// Like [`send`](Self::send). If the future is dropped while the node may be made, `unanswered`
+    /// is left with the reply that will say so.
+    pub(crate) async fn send_tracked(
+        &self,
+        config: &Config,
+        connection: &Connection,
+        unanswered: &mut Option<PendingReply>,
+    ) -> Answer<(String, Option<Stat>)> {
+        connection.check_mode(self.mode)?;
+        let lacks_parent =
+            |answer: &Answer<_>| answer.as_ref().is_err_and(|fault| fault.is(ErrorKind::NoNode));
+        let mut answer =
+            created(unanswered.insert(connection.send_withdrawable(self.request())).await);
+        *unanswered = None;
+        for _ in 0..if self.parents == Parents::Required { 0 } else { PARENT_ROUNDS } {
+            if !lacks_parent(&answer) {
+                break;
+            }
+            // All of these are sent whatever the caller does, since a container that never gets a child
+            // is never removed.
+            let send = |request| connection.send(Priority::Cleanup, request);
+            let parents =
+                path::ancestors(&self.path).map(|parent| self.parent(config, connection, parent));
+            let parents: Vec<_> = parents.map(send).collect();
+            let child = unanswered.insert(send(self.request()));
+            let parents = join_all(parents).await;
+            answer = created(child.await);
+            *unanswered = None;
+            // A refusal matters only for a parent that is missing, which none is above one that exists.
+            let mut missing = parents
+                .into_iter()
+                .rev()
+                .map_while(|made| made.err().filter(|fault| !fault.is(ErrorKind::NodeExists)));
+            let refusal = missing.find(|fault| !fault.is(ErrorKind::NoNode));
+            if let Some(refusal) = refusal.filter(|_| lacks_parent(&answer)) {
+                return Err(refusal);
+            }
+        }
+        answer
+    }
+
+    fn parent(&self, config: &Config, connection: &Connection, parent: &str) -> Request {
+        let is_container =
+            self.parents == Parents::Containers && parent.len() > config.namespace.len();
+        let (mode, data) = match connection.version {
+            _ if !is_container => (CreateMode::Persistent, &[][..]),
+            ServerVersion::V3_4 => (CreateMode::Persistent, STAND_IN),
+            _ => (CreateMode::Container, &[][..]),
+        };
+        let acl = (config.acl)(config.relative(parent));
+        Request::Write(Write::Create { path: parent.to_owned(), data: data.into(), mode, acl })
+    }
+}
+
+/// The node that a create of the [protected](NewNode::protected) path `prefix` made, if any.
+pub(crate) async fn find_protected(
+    connection: &Connection,
+    prefix: &str,
+) -> Answer<Option<String>> {
+    let (parent, prefix) = path::split(prefix);
+    let names = connection.children(parent).await.or_else(Fault::unless_absent)?;
+    Ok(names.iter().find(|name| name.starts_with(prefix)).map(|name| path::join(parent, name)))
+}
+
+/// Does for the parents of a deleted node what later servers do for containers.
+pub(crate) async fn reap_stand_ins(connection: &Connection, deleted: &str) -> Answer<()> {
+    if connection.version > ServerVersion::V3_4 {
+        return Ok(());
+    }
+    for parent in path::ancestors(deleted).rev() {
+        let reaped = match connection.get(parent).await {
+            Ok(node) if node.value != STAND_IN || node.stat.num_children > 0 => break,
+            Ok(node) => connection.delete(parent, Some(node.stat.version)).await,
+            Err(fault) => Err(fault),
+        };
+        // A try whose reply was lost may have removed this parent and none above it.
+        reaped.or_else(Fault::unless_absent)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The calls that read. They are retried, as they change nothing.
+
+use futures_util::future::join;
+
+use super::{Attempts, Client, Scope};
+use crate::session::{Answer, Connection, Priority};
+use crate::types::{Acl, Decode, Node, Result, Stat, codec};
+
+/// # Reading
+///
+/// A read sees this client's earlier writes, and short of a partition all that its watches and caches
+/// have shown. It may miss another client's latest write, unless [`sync`](Self::sync) comes first.
+///
+/// Each may fail with [`NotAuthorized`](crate::ErrorKind::NotAuthorized) or
+/// [`Unavailable`](crate::ErrorKind::Unavailable), and all but `exists` with
+/// [`NoNode`](crate::ErrorKind::NoNode).
+impl<S: Scope> Client<S> {
+    /// A node's data.
+    #[doc(alias = "getData")]
+    pub async fn get(&self, path: &str) -> Result<Node> {
+        let full = &self.config().resolve("get", path)?;
+        self.read("get", path, |connection| async move { connection.get(full).await }).await
+    }
+
+    /// A node's data as a `T`, or [`BadData`](crate::ErrorKind::BadData).
+    pub async fn get_as<T: Decode>(&self, path: &str) -> Result<Node<T>> {
+        let Node { value, stat } = self.get(path).await?;
+        Ok(Node { value: codec::decode(path, value)?, stat })
+    }
+
+    /// A node's metadata, if there is a node.
+    #[doc(alias = "checkExists")]
+    pub async fn exists(&self, path: &str) -> Result<Option<Stat>> {
+        let full = &self.config().resolve("exists", path)?;
+        self.read("exists", path, |connection| async move { connection.exists(full).await }).await
+    }
+
+    /// The names of a node's children, in no particular order.
+    #[doc(alias = "getChildren")]
+    pub async fn children(&self, path: &str) -> Result<Vec<String>> {
+        let full = &self.config().resolve("list", path)?;
+        self.read("list", path, |connection| async move { connection.children(full).await }).await
+    }
+
+    /// A node's ACL. Its version is the `aversion` of the stat.
+    pub async fn get_acl(&self, path: &str) -> Result<Node<Vec<Acl>>> {
+        let full = &self.config().resolve("get the ACL of", path)?;
+        self.read(
+            "get the ACL of",
+            path,
+            |connection| async move { connection.get_acl(full).await },
+        )
+        .await
+    }
+
+    /// Makes later reads see every write that any client had been told of before this call.
+    ///
+    /// It costs as much as a write, because ZooKeeper's own `sync` also succeeds on a leader that the
+    /// other servers have replaced.
+    pub async fn sync(&self) -> Result<()> {
+        Attempts::new(self, "sync", "")
+            .read(|connection| async move { connection.empty_write(Priority::Normal).await })
+            .await
+    }
+
+    async fn read<T, F>(
+        &self,
+        operation: &'static str,
+        path: &str,
+        request: impl Fn(Connection) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Answer<T>>,
+    {
+        // Watches have a connection of their own, whose server may be ahead of this one.
+        let watches = self.shared.watches.get().filter(|_| self.scope.only_session().is_none());
+        let sync_and_read = |connection: Connection| {
+            let read = request(connection.clone());
+            async move {
+                let Some(watches) = watches else { return read.await };
+                let (synced, answer) = join(watches.sync_main(&connection), read).await;
+                synced.and(answer)
+            }
+        };
+        Attempts::new(self, operation, path).read(sync_and_read).await
+    }
+}

@@ -1,0 +1,155 @@
+//! The owner of a hold: how nodes that have won become one, and how it is released.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use tokio::task::JoinHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::state::SharedState;
+use super::{Exclusive, Hold, OwnedNode};
+use crate::types::{Error, ErrorKind, LossReason, Result, run_again};
+
+/// Owns a lock, permit or leadership, and releases it when dropped. It has all the methods of its
+/// [`Hold`].
+///
+/// If the hold is lost while its session lives on, rivals wait until the guard is dropped, or for one
+/// more session timeout, so that the work has time to stop.
+#[must_use = "dropping a guard releases it"]
+pub struct Guard<K = Exclusive> {
+    hold: Hold<K>,
+    /// While any of these exists, the session keeps its lease.
+    _lease: TaskTrackerToken,
+}
+
+/// How a recipe's [`Guard`] behaves.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct HoldOptions {
+    pub(super) recipe: &'static str,
+    pub(super) ends_on_disconnect: bool,
+    pub(super) fence: Option<(String, i32)>,
+}
+
+impl HoldOptions {
+    /// The defaults. `recipe` labels the hold in logs and metrics.
+    pub fn new(recipe: &'static str) -> Self {
+        Self { recipe, ends_on_disconnect: false, fence: None }
+    }
+
+    /// Ends the hold at the first disconnect, and not only with its lease.
+    pub fn end_on_disconnect(self) -> Self {
+        Self { ends_on_disconnect: true, ..self }
+    }
+
+    /// Makes [`Hold::commit`] also require this version of this node. A hold on a
+    /// [claim](super::Session::claim) needs that, since its successor's node has the same path.
+    pub fn fenced_by(self, path: impl Into<String>, version: i32) -> Self {
+        Self { fence: Some((path.into(), version)), ..self }
+    }
+}
+
+impl<K> Guard<K> {
+    /// For recipes: turns nodes that have won into a guard. If the session's lease is stale, a
+    /// quorum has to renew it first.
+    ///
+    /// # Errors
+    ///
+    /// - [`HoldLost`](ErrorKind::HoldLost) if a node that was being watched has been deleted. It
+    ///   is marked to [run the attempt again](crate::recipe::run_again).
+    /// - [`SessionLost`](ErrorKind::SessionLost) or [`Closed`](ErrorKind::Closed).
+    /// - [`InvalidInput`](ErrorKind::InvalidInput) unless there are nodes, all of one session.
+    pub async fn confirm(nodes: impl Into<Vec<OwnedNode>>, options: HoldOptions) -> Result<Self> {
+        let mut nodes = nodes.into();
+        let is_shared = |first: &&OwnedNode| {
+            nodes.iter().all(|node| node.session().id() == first.session().id())
+        };
+        let Some(first) = nodes.first().filter(is_shared) else {
+            return Err(Error::new(ErrorKind::InvalidInput, "hold", "")
+                .because("a hold needs nodes of one session"));
+        };
+        let (session, path) = (first.session().clone(), first.path().to_owned());
+        let mut attempts = session.attempts("hold", &path);
+        let _lease = session.state().lease_users.token();
+        let (epoch, connection) = loop {
+            let connection = attempts.connection().await?;
+            for node in nodes.iter_mut().filter(|node| !node.watch.is_idle()) {
+                if !node.watch.is_alive().await? {
+                    let lost = Error::new(ErrorKind::HoldLost, "hold", node.path());
+                    return Err(run_again(lost.because(LossReason::NodeDeleted)));
+                }
+            }
+            if let Some(epoch) = session.state().fresh_lease() {
+                break (epoch, connection);
+            }
+            tokio::select! {
+                biased;
+                () = session.state().renew_lease() => {}
+                () = connection.ended() => {}
+            }
+        };
+        let state = SharedState::begin(session.clone(), nodes, options, epoch, connection);
+        Ok(Self { hold: Hold { state, kind: PhantomData }, _lease })
+    }
+
+    /// A view to clone into other tasks.
+    pub fn hold(&self) -> Hold<K> {
+        self.hold.clone()
+    }
+
+    /// Runs `work` and then releases. If the hold is lost first, `work` is dropped where it waits.
+    /// Tasks that it spawned are not: give them the [`Hold`].
+    ///
+    /// # Errors
+    ///
+    /// [`HoldLost`](ErrorKind::HoldLost) unless the hold lasted until `work` had finished.
+    pub async fn run<F: Future>(self, work: impl FnOnce(Hold<K>) -> F) -> Result<F::Output> {
+        let output = self.while_held(async { work(self.hold()).await }).await?;
+        self.release().await.map(|()| output)
+    }
+
+    /// Releases, and waits until a server confirms it or the session ends. If this future is dropped,
+    /// the release carries on.
+    ///
+    /// # Errors
+    ///
+    /// [`HoldLost`](ErrorKind::HoldLost), at once, if it was no longer held.
+    pub async fn release(self) -> Result<()> {
+        let (reason, removals) = self.let_go();
+        if reason != LossReason::Released {
+            return Err(self.error("release", reason));
+        }
+        drop(self);
+        for removal in removals {
+            removal.await.unwrap_or(Ok(()))?;
+        }
+        Ok(())
+    }
+
+    fn let_go(&self) -> (LossReason, Vec<JoinHandle<Result<()>>>) {
+        let state = &self.hold.state;
+        let reason = state.remaining().err().unwrap_or_else(|| state.end(LossReason::Released));
+        (reason, state.free())
+    }
+}
+
+impl<K> Deref for Guard<K> {
+    type Target = Hold<K>;
+
+    fn deref(&self) -> &Hold<K> {
+        &self.hold
+    }
+}
+
+impl<K> Drop for Guard<K> {
+    fn drop(&mut self) {
+        self.let_go();
+    }
+}
+
+impl<K> fmt::Debug for Guard<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Guard").field(&self.hold).finish()
+    }
+}

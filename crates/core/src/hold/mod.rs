@@ -1,0 +1,16 @@
+//! Owning things on the server: sessions, ephemeral nodes that clean up after themselves, and the
+//! guards and holds that tie those nodes to the session's lease.
+
+mod cleanup;
+mod guard;
+mod node;
+mod own_watch;
+mod rerun;
+mod session;
+mod state;
+mod view;
+
+pub use self::guard::{Guard, HoldOptions};
+pub use self::node::OwnedNode;
+pub use self::session::Session;
+pub use self::view::{Exclusive, FencingToken, Hold, HoldState, Multiple, Shared};

@@ -1,0 +1,255 @@
+//! Ephemeral nodes that have an owner in the program. Their creates survive a lost reply, by finding the
+//! node again, and a dropped future, by the [`Cleanup`] that each arms first.
+
+use std::fmt;
+
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::Session;
+use super::cleanup::{Cleanup, Target};
+use super::own_watch::OwnWatch;
+use crate::client::{NewNode, Parents, find_protected};
+use crate::session::{Answer, Connection, Fault};
+use crate::transport::{Request, Write};
+use crate::types::{CreateMode, Encode, Error, ErrorKind, Result, Stat, codec, path, run_again};
+
+/// An ephemeral node that is removed when this value is dropped.
+///
+/// [`Session::create_sequential`], [`Session::create_unique`] and [`Session::claim`] make one. They
+/// create missing parents as containers, find their node again after a lost reply, and remove it if
+/// their future is dropped. Removal goes on until a server confirms it or the session ends.
+#[must_use = "dropping it removes the node"]
+pub struct OwnedNode {
+    pub(super) cleanup: Cleanup,
+    pub(super) watch: OwnWatch,
+    lease: Option<TaskTrackerToken>,
+}
+
+impl OwnedNode {
+    fn new(cleanup: Cleanup, session: &Session, path: &str, czxid: i64) -> Self {
+        Self { cleanup, watch: OwnWatch::new(session, path.to_owned(), czxid), lease: None }
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &str {
+        &self.watch.path
+    }
+
+    /// The last part of its path.
+    pub fn name(&self) -> &str {
+        path::split(self.path()).1
+    }
+
+    /// The session that owns it.
+    pub fn session(&self) -> &Session {
+        &self.watch.session
+    }
+
+    /// Watches the node from now on, and says whether it is still there. Only the first call needs a
+    /// request.
+    pub async fn is_present(&mut self) -> Result<bool> {
+        self.watch.is_alive().await
+    }
+
+    /// Watches the node, and returns when someone has deleted it. The watch outlasts the future.
+    ///
+    /// # Errors
+    ///
+    /// [`SessionLost`](ErrorKind::SessionLost) or [`Closed`](ErrorKind::Closed).
+    pub async fn deleted(&mut self) -> Result<()> {
+        self.watch.gone().await
+    }
+
+    /// Says that it is next in line. The session then keeps its lease as a holder's does, so that
+    /// [`Guard::confirm`](crate::Guard::confirm) needs no request however long the wait has been.
+    pub fn expect_grant(&mut self) {
+        self.lease = Some(self.session().state().lease_users.token());
+    }
+
+    /// Like dropping it, and waits until the node is gone or left to go with its session.
+    ///
+    /// # Errors
+    ///
+    /// [`NotAuthorized`](ErrorKind::NotAuthorized) if the parent's ACL forbids it.
+    pub async fn remove(mut self) -> Result<()> {
+        let Some(task) = self.cleanup.start() else { return Ok(()) };
+        task.await.unwrap_or(Ok(()))
+    }
+}
+
+impl fmt::Debug for OwnedNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OwnedNode").field(&self.path()).finish()
+    }
+}
+
+/// # Owned nodes
+impl Session {
+    /// Creates `parent/_c_<uuid>-<name><number>`. The request is queued at the first poll, so a read
+    /// that is joined after it travels in the same flight.
+    pub async fn create_sequential(
+        &self,
+        parent: &str,
+        name: &str,
+        value: impl Encode,
+    ) -> Result<OwnedNode> {
+        self.create_protected(parent, name, value, CreateMode::EphemeralSequential).await
+    }
+
+    /// Creates `parent/_c_<uuid>-<name>`.
+    pub async fn create_unique(
+        &self,
+        parent: &str,
+        name: &str,
+        value: impl Encode,
+    ) -> Result<OwnedNode> {
+        self.create_protected(parent, name, value, CreateMode::Ephemeral).await
+    }
+
+    /// Creates the node at `path`, waiting for any other ephemeral node there to go. One of this
+    /// session that no `OwnedNode` owns would never go, so it is taken over, and given `value`.
+    ///
+    /// # Errors
+    ///
+    /// [`Conflict`](ErrorKind::Conflict) if the node there is not ephemeral.
+    pub async fn claim(&self, path: &str, value: impl Encode) -> Result<OwnedNode> {
+        let data = codec::encode(path, value)?;
+        loop {
+            if let Some(node) = self.try_claim(path, &data).await? {
+                return Ok(node);
+            }
+            self.state().claims.vacant(&self.client().config().absolute(path)).await;
+            self.wait_for_node(path, |stat| {
+                stat.is_none_or(|stat| stat.ephemeral_owner == 0).then_some(())
+            })
+            .await?;
+        }
+    }
+
+    /// Like [`claim`](Self::claim), but gives `None` instead of waiting.
+    pub async fn try_claim(&self, path: &str, value: impl Encode) -> Result<Option<OwnedNode>> {
+        let config = self.client().config();
+        let node = NewNode::new(
+            config,
+            path,
+            codec::encode(path, value)?,
+            CreateMode::Ephemeral,
+            Parents::Containers,
+        )?;
+        node.check_size(config)?;
+        self.tidied(path::split(path).0).await;
+        let Some(_claim) = self.state().claims.enter_if_vacant(&node.path) else { return Ok(None) };
+        let mut cleanup = Cleanup::new(self, Target::Contested { path: node.path.clone(), _claim });
+        let mut attempts = self.attempts("create", path);
+        let occupant = loop {
+            let connection = attempts.connection().await?;
+            match self.make_or_meet(&node, &connection, &mut cleanup).await {
+                Ok(Some(stat)) => break stat,
+                Ok(None) => {}
+                Err(fault) => attempts.absorb(fault).await?,
+            }
+        };
+        if occupant.ephemeral_owner == self.id().0 {
+            return Ok(Some(OwnedNode::new(cleanup, self, path, occupant.czxid)));
+        }
+        cleanup.target = None;
+        if occupant.ephemeral_owner == 0 {
+            let cause = "a node that is not ephemeral is in the way, and would never go";
+            return Err(Error::new(ErrorKind::Conflict, "create", path).because(cause));
+        }
+        Ok(None)
+    }
+
+    /// Tries to create a node at a fixed path, and gives the stat of whichever is there afterwards.
+    async fn make_or_meet(
+        &self,
+        node: &NewNode,
+        connection: &Connection,
+        cleanup: &mut Cleanup,
+    ) -> Answer<Option<Stat>> {
+        let refusal = match node
+            .send_tracked(self.client().config(), connection, &mut cleanup.creating)
+            .await
+        {
+            Ok((_, Some(stat))) => return Ok(Some(stat)),
+            Ok((_, None)) => return connection.exists(&node.path).await,
+            Err(fault) => fault,
+        };
+        if let (Fault::Interrupted, Some(target)) = (&refusal, &cleanup.target) {
+            target.sweep_for_late_create(self);
+        }
+        if !refusal.is(ErrorKind::NodeExists) {
+            return Err(refusal);
+        }
+        let stat = connection.exists(&node.path).await?;
+        let Some(ours) = stat.filter(|stat| stat.ephemeral_owner == self.id().0) else {
+            return Ok(stat);
+        };
+        // An earlier try made it, or else a plain create of this session did, with other data.
+        let adopted = async {
+            if connection.get(&node.path).await?.value == node.data {
+                return Ok(stat);
+            }
+            let (path, data, version) = (node.path.clone(), node.data.clone(), Some(ours.version));
+            connection.set(Request::Write(Write::Set { path, data, version })).await.map(Some)
+        };
+        match adopted.await {
+            Err(fault) if fault.is(ErrorKind::BadVersion) => Ok(None),
+            answer => answer.or_else(Fault::unless_absent),
+        }
+    }
+
+    async fn create_protected(
+        &self,
+        parent: &str,
+        name: &str,
+        value: impl Encode,
+        mode: CreateMode,
+    ) -> Result<OwnedNode> {
+        let config = self.client().config();
+        config.resolve("create under", parent)?;
+        let path = path::child(parent, name)?;
+        let plain =
+            NewNode::new(config, &path, codec::encode(&path, value)?, mode, Parents::Containers)?;
+        let mut node = plain.protected(config);
+        node.check_size(config)?;
+        let mut cleanup = Cleanup::new(self, Target::Prefix(node.path.clone()));
+        let mut attempts = self.attempts("create under", parent);
+        let (full, stat) = loop {
+            let connection = attempts.connection().await?;
+            let answer = if cleanup.is_in_doubt {
+                find_protected(&connection, &node.path)
+                    .await
+                    .map(|found| found.map(|full| (full, None)))
+            } else {
+                node.send_tracked(config, &connection, &mut cleanup.creating).await.map(Some)
+            };
+            match answer {
+                Ok(Some(made)) => break made,
+                // The lost create has made nothing so far. The next gets a name of its own, so that
+                // the two can be told apart if both are applied.
+                Ok(None) => {
+                    node = plain.protected(config);
+                    let lost = cleanup.target.replace(Target::Prefix(node.path.clone()));
+                    lost.iter().for_each(|lost| lost.sweep_for_late_create(self));
+                    cleanup.is_in_doubt = false;
+                }
+                Err(fault) => {
+                    cleanup.is_in_doubt |= matches!(fault, Fault::Interrupted);
+                    attempts.absorb(fault).await?;
+                }
+            }
+        };
+        cleanup.target = Some(Target::Unique(full.clone()));
+        let (full, path) = (&full, config.relative(&full));
+        let look = |connection: Connection| async move { connection.exists(full).await };
+        let stat = if stat.is_some() { stat } else { attempts.read(look).await? };
+        let deleted = || {
+            run_again(
+                Error::new(ErrorKind::HoldLost, "create under", parent)
+                    .because("the new node was deleted"),
+            )
+        };
+        Ok(OwnedNode::new(cleanup, self, path, stat.ok_or_else(deleted)?.czxid))
+    }
+}

@@ -1,0 +1,86 @@
+//! Runs a recipe's attempt again when it has to start over, so that no recipe needs a retry loop.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use super::Session;
+use crate::client::{Client, Scope};
+use crate::transport::{Backoff, Runtime};
+use crate::types::{Error, ErrorKind, Result};
+
+/// An attempt that has lasted this long is no part of a run of failures.
+const SETTLED: Duration = Duration::from_secs(1);
+/// How often in a row an attempt is run again with no pause.
+const IMMEDIATE_RERUNS: usize = 3;
+
+/// # Running recipes
+impl<S: Scope> Client<S> {
+    /// Runs `attempt` on the current session, and again whenever it fails because that session has
+    /// ended, or with an error that is marked by [`run_again`](crate::recipe::run_again). It waits for
+    /// a connection for as long as the client is open, and pauses if attempts keep failing at once.
+    pub async fn on_live_session<T, F>(&self, mut attempt: impl FnMut(Session) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (mut failures, mut pauses) = (0, None);
+        loop {
+            let session = self.live_session().await?;
+            let began = self.runtime().now();
+            match attempt(session.clone()).await {
+                Err(error) if calls_for_rerun(&error, &session) => {}
+                outcome => return outcome,
+            }
+            if self.runtime().now() - began > SETTLED {
+                (failures, pauses) = (0, None);
+            }
+            failures += 1;
+            if failures > IMMEDIATE_RERUNS {
+                let start = || backoff(self.runtime(), Duration::from_millis(2));
+                Box::pin(pauses.get_or_insert_with(start).pause()).await;
+            }
+        }
+    }
+
+    /// For work that should go on for the life of the client, such as keeping a node there. Like
+    /// [`on_live_session`](Self::on_live_session), but after any other error it calls `report`, pauses,
+    /// and tries again too, since an operator may mend an ACL or delete what is in the way.
+    ///
+    /// It returns only when the client has closed, with the error that says why.
+    pub async fn keep_running<F>(
+        &self,
+        mut attempt: impl FnMut(Session) -> F,
+        mut report: impl FnMut(Error),
+    ) -> Error
+    where
+        F: Future<Output = Result<Infallible>>,
+    {
+        let mut pauses = backoff(self.runtime(), Duration::from_millis(250));
+        loop {
+            let Err(error) = self.on_live_session(&mut attempt).await;
+            if self.status().connection_now(None).is_some_and(|found| found.is_err()) {
+                return self.status().closed().await.during(error.operation(), error.path());
+            }
+            report(error);
+            pauses.pause().await;
+        }
+    }
+
+    async fn live_session(&self) -> Result<Session> {
+        let found = match self.status().connection_now(None) {
+            Some(found) => found,
+            // On the heap, so that the future of every recipe's call stays small.
+            None => Box::pin(self.status().connection(None)).await,
+        };
+        Ok(Session::of(self, &found.map_err(|error| error.during("get a session", ""))?))
+    }
+}
+
+fn calls_for_rerun(error: &Error, session: &Session) -> bool {
+    // The error may come from another session that the attempt had at hand, and then it would recur.
+    let has_ended = error.kind() == ErrorKind::SessionLost && session.state().end.get().is_some();
+    has_ended || error.asks_to_run_again()
+}
+
+fn backoff(runtime: &Runtime, first: Duration) -> Backoff {
+    runtime.backoff(first, Duration::from_secs(1))
+}

@@ -1,0 +1,153 @@
+//! One session as a recipe sees it, and the waits that set their watches again by themselves.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::client::{Attempts, Client, OneSession, Scope};
+use crate::session::{Connection, SessionState, Trigger};
+use crate::types::{Error, ErrorKind, Node, Result, SessionId, Stat, unless};
+
+/// One ZooKeeper session, which unlike a [`Client`] never moves on to another.
+///
+/// Its calls wait out any disconnect, and fail with [`SessionLost`](ErrorKind::SessionLost) once it
+/// has ended. The [module's page](crate::recipe) has an example.
+#[derive(Clone)]
+pub struct Session {
+    client: Client<OneSession>,
+}
+
+/// # Sessions
+impl<S: Scope> Client<S> {
+    /// The current session, once it is connected.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](ErrorKind::Unavailable) when the retry policy gives up.
+    pub async fn session(&self) -> Result<Session> {
+        Ok(Session::of(self, &Attempts::new(self, "get a session", "").connection().await?))
+    }
+}
+
+impl Session {
+    pub(super) fn of(client: &Client<impl Scope>, connection: &Connection) -> Self {
+        Self { client: client.with_scope(OneSession(Arc::clone(&connection.session))) }
+    }
+
+    pub(super) fn state(&self) -> &Arc<SessionState> {
+        &self.client.scope.0
+    }
+
+    /// The id that the servers know it by.
+    pub fn id(&self) -> SessionId {
+        self.state().id
+    }
+
+    /// The timeout that the server agreed to.
+    pub fn timeout(&self) -> Duration {
+        self.state().timeout
+    }
+
+    /// A client whose reads and writes use this session and no other.
+    pub fn client(&self) -> &Client<OneSession> {
+        &self.client
+    }
+
+    /// Waits until the session has expired or been closed.
+    pub async fn ended(&self) {
+        self.client.status().until(|| self.state().end.get()).await;
+    }
+
+    /// Reads a node and watches it for a change or its deletion. An absent node is not watched.
+    pub async fn get_and_watch(&self, path: &str) -> Result<Option<(Node, Trigger)>> {
+        let full = &self.client.config().resolve("watch", path)?;
+        let request = |connection: Connection| async move { connection.get_and_watch(full).await };
+        unless(ErrorKind::NoNode, self.attempts("watch", path).read(request).await)
+    }
+
+    /// Waits until `condition` makes something of the node's stat, which is `None` while it is absent.
+    pub async fn wait_for_node<T>(
+        &self,
+        path: &str,
+        mut condition: impl FnMut(Option<Stat>) -> Option<T>,
+    ) -> Result<T> {
+        let full = &self.client.config().resolve("watch", path)?;
+        let request =
+            |connection: Connection| async move { connection.exists_and_watch(full).await };
+        loop {
+            // Looking first saves a watch that would only have to be removed.
+            if let Some(found) = condition(self.client.exists(path).await?) {
+                return Ok(found);
+            }
+            let (stat, trigger) = self.attempts("watch", path).read(request).await?;
+            if let Some(found) = condition(stat) {
+                return Ok(found);
+            }
+            trigger.await;
+        }
+    }
+
+    /// Waits until `condition` makes something of the node's data.
+    ///
+    /// # Errors
+    ///
+    /// [`NoNode`](ErrorKind::NoNode) if the node is absent or goes.
+    pub async fn wait_for_data<T>(
+        &self,
+        path: &str,
+        mut condition: impl FnMut(Node) -> Option<T>,
+    ) -> Result<T> {
+        while let Some((node, trigger)) = self.get_and_watch(path).await? {
+            if let Some(found) = condition(node) {
+                return Ok(found);
+            }
+            trigger.await;
+        }
+        Err(Error::new(ErrorKind::NoNode, "watch", path))
+    }
+
+    /// Waits until `condition` makes something of the names of the node's children.
+    ///
+    /// # Errors
+    ///
+    /// [`NoNode`](ErrorKind::NoNode) if the node is absent or goes.
+    pub async fn wait_for_children<T>(
+        &self,
+        path: &str,
+        mut condition: impl FnMut(&[String]) -> Option<T>,
+    ) -> Result<T> {
+        let full = &self.client.config().resolve("watch", path)?;
+        let request =
+            |connection: Connection| async move { connection.children_and_watch(full).await };
+        loop {
+            if let Some(found) = condition(&self.client.children(path).await?) {
+                return Ok(found);
+            }
+            let (names, trigger) = self.attempts("watch", path).read(request).await?;
+            if let Some(found) = condition(&names) {
+                return Ok(found);
+            }
+            trigger.await;
+        }
+    }
+
+    /// Waits until the deletes of this session's dropped nodes under `parent` have been sent, so that
+    /// an attempt that will not wait does not find them in its way.
+    pub async fn tidied(&self, parent: &str) {
+        self.state().pending_deletes.vacant(&self.client.config().absolute(parent)).await;
+    }
+
+    pub(super) fn attempts<'a>(&'a self, operation: &'static str, path: &'a str) -> Attempts<'a> {
+        Attempts::new(&self.client, operation, path)
+    }
+
+    pub(super) fn connection_now(&self) -> Option<Connection> {
+        self.client.status().connection_now(Some(self.state()))?.ok()
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(&self.id()).finish()
+    }
+}

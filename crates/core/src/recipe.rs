@@ -1,0 +1,138 @@
+//! The parts that every recipe is built from, yours included.
+//!
+//! A recipe runs each attempt on one [`Session`], makes [`OwnedNode`]s that clean up after
+//! themselves, waits on the server's state, and turns its nodes into a [`Guard`](crate::Guard) once
+//! it has won. Retries, re-armed watches, cleanup and the lease come with those parts. This is a
+//! whole lock, though not a fair one:
+//!
+//! ```
+//! use zk_recipes_core::recipe::HoldOptions;
+//! use zk_recipes_core::{Client, Guard, Result};
+//!
+//! async fn lock(client: &Client, path: &str) -> Result<Guard> {
+//!     client
+//!         .on_live_session(|session| async move {
+//!             let node = session.claim(path, client.identity()).await?;
+//!             Guard::confirm([node], HoldOptions::new("simple_lock")).await
+//!         })
+//!         .await
+//! }
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = zk_recipes_testkit::TestServer::start().await?;
+//! # let client = Client::connect(server.connect_string()).await?;
+//! # assert!(lock(&client, "/printer").await?.is_held()); Ok(()) }
+//! ```
+//!
+//! Take time, randomness and tasks from the functions here, and not from `std` or `tokio`, and make
+//! every `select!` biased. A simulation can then skew the recipe's clock, freeze it, and replay it.
+
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio::time::Sleep;
+
+pub use crate::client::{AnySession, OneSession, Scope};
+use crate::client::{Client, NewNode, Parents};
+pub use crate::hold::{HoldOptions, OwnedNode, Session};
+pub use crate::session::{Fired, Trigger};
+pub use crate::transport::{Backoff, Instant};
+pub use crate::types::codec::decode;
+use crate::types::{CreateMode, Encode, Error, ErrorKind, Result, codec};
+pub use crate::types::{run_again, unless};
+pub use crate::watch::Reader;
+
+/// Runs a recipe's background work on the client's runtime, from any thread.
+pub fn spawn<T: Send + 'static>(
+    client: &Client<impl Scope>,
+    work: impl Future<Output = T> + Send + 'static,
+) -> JoinHandle<T> {
+    client.runtime().spawn(work)
+}
+
+/// The time on the client's clock, which runs on while the machine is suspended.
+pub fn now(client: &Client<impl Scope>) -> Instant {
+    client.runtime().now()
+}
+
+/// Sleeps by the client's clock.
+pub fn sleep(client: &Client<impl Scope>, duration: Duration) -> Sleep {
+    client.runtime().sleep(duration)
+}
+
+/// The output of `work`, or `None` if `limit` passes first on the client's clock.
+pub async fn timeout<T>(
+    client: &Client<impl Scope>,
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    client.runtime().timeout(limit, work).await
+}
+
+/// Pauses that double from `first` up to `cap`.
+pub fn backoff(client: &Client<impl Scope>, first: Duration, cap: Duration) -> Backoff {
+    client.runtime().backoff(first, cap)
+}
+
+/// A random number.
+pub fn random(client: &Client<impl Scope>) -> u64 {
+    client.runtime().random()
+}
+
+/// A random UUID, in lower case with hyphens.
+pub fn uuid(client: &Client<impl Scope>) -> String {
+    client.runtime().uuid().to_string()
+}
+
+/// Encodes `value`, and checks now that a node at `path` could be created with it later.
+///
+/// # Errors
+///
+/// [`BadData`](ErrorKind::BadData), [`InvalidInput`](ErrorKind::InvalidInput) or
+/// [`TooLarge`](ErrorKind::TooLarge).
+pub fn encode(client: &Client<impl Scope>, path: &str, value: impl Encode) -> Result<bytes::Bytes> {
+    let largest = CreateMode::Ttl(Duration::MAX);
+    let node = NewNode::new(
+        client.config(),
+        path,
+        codec::encode(path, value)?,
+        largest,
+        Parents::Required,
+    )?;
+    node.check_size(client.config()).map(|()| node.data)
+}
+
+/// Gives `attempt` the time that the caller allows, by the clock of the runtime that polls it.
+///
+/// # Errors
+///
+/// [`Timeout`](ErrorKind::Timeout), with `operation` and `path`, once `attempt` has been dropped.
+pub async fn within<T>(
+    limit: Duration,
+    operation: &'static str,
+    path: &str,
+    attempt: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let late = |_| {
+        Err(Error::new(ErrorKind::Timeout, operation, path)
+            .because(format!("not within {limit:?}")))
+    };
+    tokio::time::timeout(limit, attempt).await.unwrap_or_else(late)
+}
+
+/// Gives an `attempt` that waits for no rival, only for servers, the client's connection timeout.
+///
+/// # Errors
+///
+/// [`Unavailable`](ErrorKind::Unavailable), once `attempt` has been dropped.
+pub async fn promptly<T>(
+    client: &Client<impl Scope>,
+    operation: &'static str,
+    path: &str,
+    attempt: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let settings = &client.config().settings;
+    client.runtime().timeout(settings.connection_timeout, attempt).await.unwrap_or_else(|| {
+        let cause = format!("no answer from {} ({})", settings.host_list(), client.health());
+        Err(Error::new(ErrorKind::Unavailable, operation, path).because(cause))
+    })
+}

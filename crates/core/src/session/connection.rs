@@ -1,0 +1,184 @@
+//! The handle on one connection of one session. Callers queue requests here, and the connection's
+//! [task](super::connection_task) sends them and hands back the replies.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::path_counts::PathCounts;
+use super::trigger::Removal;
+use super::{Answer, Fault, SessionState};
+use crate::transport::{Endpoint, EventKind, Instant, Request, Response, ServerVersion, WatchId};
+use crate::types::{WatchEvent, lock};
+
+/// Dropping the last clone closes the connection, and leaves the session open.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(super) task: mpsc::UnboundedSender<Command>,
+    pub(super) shared: Arc<ConnectionInfo>,
+}
+
+/// What a connection's handles and its task share.
+pub(crate) struct ConnectionInfo {
+    pub(crate) session: Arc<SessionState>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) version: ServerVersion,
+    /// How many servers a report of the session may have to leave on its way to the leader.
+    pub(super) hops: usize,
+    /// Cleared when the server turns out to refuse them in spite of its version.
+    pub(super) has_persistent_watches: AtomicBool,
+    pub(super) recursive_watches: PathCounts,
+    pub(super) last_watch: AtomicU64,
+    /// A copy of the admission window.
+    pub(super) window: AtomicUsize,
+    pub(super) last_poll: Mutex<Instant>,
+    pub(super) ended: CancellationToken,
+}
+
+/// The order in which waiting requests are admitted. Those of one priority keep their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Priority {
+    /// It never waits.
+    Heartbeat,
+    /// It cleans up or finishes something begun, so it is sent even if its caller has gone.
+    Cleanup,
+    /// It is not sent if its caller goes before its turn.
+    Normal,
+}
+
+pub(super) enum Command {
+    Send(Priority, Job),
+    RemoveWatch(WatchId),
+}
+
+/// A request that waits for its turn.
+pub(super) struct Job {
+    pub(super) request: Request,
+    pub(super) reply: oneshot::Sender<Answer<Response>>,
+    pub(super) listener: Option<Listener>,
+    pub(super) is_withdrawn: Option<Arc<AtomicBool>>,
+}
+
+/// Where the events of a watch go.
+pub(super) enum Listener {
+    Once(oneshot::Sender<EventKind>),
+    Persistent(mpsc::UnboundedSender<WatchEvent>),
+}
+
+/// The reply to a request that has been queued.
+pub(crate) struct PendingReply {
+    reply: oneshot::Receiver<Answer<Response>>,
+    is_withdrawn: Option<Arc<AtomicBool>>,
+}
+
+impl Connection {
+    /// Queues `request` now, not when the reply is first polled.
+    pub(crate) fn send(&self, priority: Priority, request: Request) -> PendingReply {
+        self.queue(priority, request, None, None)
+    }
+
+    /// Like [`send`](Self::send), for a caller that may [withdraw](PendingReply::withdraw) the request.
+    pub(crate) fn send_withdrawable(&self, request: Request) -> PendingReply {
+        self.queue(Priority::Normal, request, None, Some(Arc::default()))
+    }
+
+    /// Sends the request that `request` makes from a new watch's id.
+    pub(super) fn send_watching(
+        &self,
+        request: impl FnOnce(WatchId) -> Request,
+        listener: Listener,
+    ) -> (PendingReply, Removal) {
+        let watch = WatchId(self.last_watch.fetch_add(1, SeqCst));
+        let reply = self.queue(Priority::Normal, request(watch), Some(listener), None);
+        (reply, Removal { watch, task: self.task.downgrade() })
+    }
+
+    fn queue(
+        &self,
+        priority: Priority,
+        request: Request,
+        listener: Option<Listener>,
+        is_withdrawn: Option<Arc<AtomicBool>>,
+    ) -> PendingReply {
+        let (sender, reply) = oneshot::channel();
+        let job = Job { request, reply: sender, listener, is_withdrawn: is_withdrawn.clone() };
+        if let Err(mpsc::error::SendError(Command::Send(_, job))) =
+            self.task.send(Command::Send(priority, job))
+        {
+            job.fail(Fault::Unsent);
+        }
+        PendingReply { reply, is_withdrawn }
+    }
+}
+
+impl std::ops::Deref for Connection {
+    type Target = ConnectionInfo;
+
+    fn deref(&self) -> &ConnectionInfo {
+        &self.shared
+    }
+}
+
+impl ConnectionInfo {
+    pub(crate) fn is_up(&self) -> bool {
+        // After a freeze or a suspend, the socket looks healthy for seconds more.
+        if self.session.runtime.now() - *lock(&self.last_poll) > self.session.timeout / 2 {
+            self.hang_up();
+        }
+        !self.ended.is_cancelled()
+    }
+
+    pub(crate) fn hang_up(&self) {
+        self.ended.cancel();
+    }
+
+    pub(crate) async fn ended(&self) {
+        self.ended.cancelled().await;
+    }
+
+    /// How many bytes of requests and replies may be in flight now.
+    pub(crate) fn window(&self) -> usize {
+        self.window.load(SeqCst)
+    }
+
+    pub(crate) fn has_persistent_watches(&self) -> bool {
+        self.has_persistent_watches.load(SeqCst)
+    }
+}
+
+impl Job {
+    pub(super) fn fail(self, fault: Fault) {
+        let _ = self.reply.send(Err(fault));
+    }
+
+    /// Whether its caller no longer wants it sent.
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
+            || self.is_withdrawn.as_ref().is_some_and(|flag| flag.load(SeqCst))
+            || match &self.listener {
+                Some(Listener::Once(listener)) => listener.is_closed(),
+                Some(Listener::Persistent(listener)) => listener.is_closed(),
+                None => false,
+            }
+    }
+}
+
+impl PendingReply {
+    /// Asks that the request not be sent, if it has not been. The reply is then [`Fault::Unsent`].
+    pub(crate) fn withdraw(&self) {
+        self.is_withdrawn.iter().for_each(|flag| flag.store(true, SeqCst));
+    }
+}
+
+impl Future for PendingReply {
+    type Output = Answer<Response>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.reply.poll_unpin(cx).map(|reply| reply.unwrap_or(Err(Fault::Interrupted)))
+    }
+}

@@ -1,0 +1,140 @@
+//! One try at one server: opens or resumes a session, finds out what the server can do, and proves
+//! with a first write that it has a quorum.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::connection_task::{self, Opened};
+use super::lease::Proof;
+use super::{Connection, Priority, SessionState, Settings};
+use crate::transport::{
+    ConnectError, ConnectOptions, Endpoint, ErrorCode, Incoming, Instant, RawConnection, Read,
+    Refusal, Request, Response, ServerVersion, SessionGrant,
+};
+
+/// However long the session, a server that is silent for this long is left.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// Lists the ensemble's members. Servers before 3.5 lack it.
+const CONFIG: &str = "/zookeeper/config";
+
+/// A connection on which only the handshake has happened.
+struct Greeted {
+    raw: Box<dyn RawConnection>,
+    grant: SessionGrant,
+    sent: Instant,
+}
+
+/// Opens a connection on `session`, or on a new one. For a new one, `SessionExpired` means that the
+/// server would not resume the session that it had just opened.
+pub(super) async fn open(
+    settings: &Settings,
+    endpoint: &Endpoint,
+    session: Option<&Arc<SessionState>>,
+) -> Result<Connection, ConnectError> {
+    let known = session.and_then(|session| session.old_version.get().copied());
+    let mut version = known.unwrap_or(ServerVersion::V3_6);
+    let mut greeted = greet(settings, endpoint, session.map(|it| &it.grant), version).await?;
+    let is_new = session.is_none();
+    let new_session = || Arc::new(SessionState::new(settings, greeted.grant.clone()));
+    let session = session.cloned().unwrap_or_else(new_session);
+    let again = |version| greet(settings, endpoint, Some(&session.grant), version);
+    if is_new && session.timeout != settings.session_timeout {
+        // How soon silence counts as a disconnect must follow the timeout that the server chose.
+        greeted = again(version).await?;
+    }
+    let mut hops = 1;
+    if known.is_none() {
+        match greeted.ask(Request::MultiRead(Read::Data, vec![CONFIG.to_owned()])).await? {
+            // Servers before 3.6 reject a multi-read and then close the connection.
+            Err(Refusal { code: ErrorCode::UNIMPLEMENTED, .. }) => {
+                greeted = again(ServerVersion::V3_4).await?;
+                let found = match greeted.ask(Request::Exists(CONFIG.to_owned(), None)).await? {
+                    Ok(Response::Stat(None)) => ServerVersion::V3_4,
+                    Ok(_) => ServerVersion::V3_5,
+                    Err(_) => return Err(ConnectError::Failed),
+                };
+                version = *session.old_version.get_or_init(|| found);
+            }
+            Ok(config) if has_no_observers(&config) => {}
+            // From 3.6 an observer may report through a follower, and a client cannot tell if its own does.
+            Ok(_) => {
+                session.has_met_observers.store(true, SeqCst);
+                hops = 2;
+            }
+            Err(_) => return Err(ConnectError::Failed),
+        }
+    }
+    // This server counts by the timeout that it has just granted, and a later leader by the first.
+    let timeout = greeted.grant.timeout.min(session.timeout);
+    let proof = Proof::new(timeout, hops, greeted.sent, settings.runtime.now());
+    let endpoint = endpoint.clone();
+    let connection = connection_task::start(Opened {
+        raw: greeted.raw,
+        session,
+        endpoint,
+        version,
+        hops,
+        proof,
+    });
+    // A server that is cut off from its quorum still accepts clients, but cannot answer this.
+    connection.empty_write(Priority::Heartbeat).await.or(Err(ConnectError::Failed))?;
+    Ok(connection)
+}
+
+/// Resumes `session` only to end it, which frees its nodes at once.
+pub(super) async fn close(
+    settings: &Settings,
+    endpoint: &Endpoint,
+    session: &SessionState,
+) -> Result<(), ConnectError> {
+    let mut greeted = greet(settings, endpoint, Some(&session.grant), ServerVersion::V3_6).await?;
+    greeted.ask(Request::CloseSession).await?.map(drop).or(Err(ConnectError::Failed))
+}
+
+/// Short enough that a holder whose server falls silent reaches another within its lease.
+pub(super) fn silence_limit(session_timeout: Duration) -> Duration {
+    (session_timeout / 4).min(LONGEST_SILENCE)
+}
+
+async fn greet(
+    settings: &Settings,
+    endpoint: &Endpoint,
+    session: Option<&SessionGrant>,
+    version: ServerVersion,
+) -> Result<Greeted, ConnectError> {
+    let session_timeout = session.map_or(settings.session_timeout, |session| session.timeout);
+    let options = ConnectOptions {
+        endpoint,
+        session,
+        session_timeout,
+        silence_limit: silence_limit(session_timeout),
+        credentials: &settings.credentials,
+        version,
+    };
+    let sent = settings.runtime.now();
+    let (grant, raw) = settings.runtime.transport.connect(options).await?;
+    // Some servers answer with a new session where they should say that the old one has expired.
+    if session.is_some_and(|session| session.id != grant.id) {
+        return Err(ConnectError::SessionExpired);
+    }
+    Ok(Greeted { raw, grant, sent })
+}
+
+impl Greeted {
+    async fn ask(&mut self, request: Request) -> Result<Result<Response, Refusal>, ConnectError> {
+        self.raw.send(request);
+        match poll_fn(|cx| self.raw.poll_next(cx)).await {
+            Some(Incoming::Reply(reply)) => Ok(reply),
+            _ => Err(ConnectError::Failed),
+        }
+    }
+}
+
+/// False also if an ACL hides the list of members, since there may then be some.
+fn has_no_observers(config: &Response) -> bool {
+    let Response::Reads(reads) = config else { return false };
+    let [Ok(Response::Node(config))] = &reads[..] else { return false };
+    !String::from_utf8_lossy(&config.value).contains(":observer")
+}

@@ -1,0 +1,45 @@
+//! The requests that an idle connection sends, to keep its lease and to notice a server that has lost
+//! its leader. Such a server goes on answering reads and pings, but cannot answer a sync.
+
+use std::convert::Infallible;
+use std::pin::pin;
+
+use super::lease::Schedule;
+use super::{Connection, Priority};
+
+/// Keeps the lease's proof going. It writes only while somebody uses the lease. Otherwise its syncs
+/// keep the proof one write short of complete, so that a lock's own create completes it.
+pub(super) async fn keep_lease(connection: &Connection) -> Infallible {
+    let (session, runtime) = (&connection.session, &connection.session.runtime);
+    let mut schedule = Schedule::new(session.timeout, connection.hops, runtime.now());
+    // A failure ends the connection, and with it this future, or is made up for by the next heartbeat.
+    loop {
+        let mut due = pin!(runtime.sleep(schedule.due() - runtime.now()));
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut due => break,
+                () = session.lease_wanted.notified() => if session.fresh_lease().is_none() {
+                    let _ = connection.empty_write(Priority::Heartbeat).await;
+                },
+            }
+        }
+        let started = runtime.now();
+        let _ = connection.sync(Priority::Heartbeat).await;
+        let synced = runtime.now();
+        if !session.lease_users.is_empty() {
+            let _ = connection.empty_write(Priority::Heartbeat).await;
+        } else if connection.hops > 1 {
+            let _ = connection.sync(Priority::Heartbeat).await;
+        }
+        schedule.record(started, synced, runtime.now());
+    }
+}
+
+/// For a session that holds nothing. An unanswered sync ends the connection by its silence.
+pub(super) async fn check_leader(connection: &Connection) -> Infallible {
+    loop {
+        connection.session.runtime.sleep(connection.session.timeout / 4).await;
+        let _ = connection.sync(Priority::Heartbeat).await;
+    }
+}

@@ -1,0 +1,191 @@
+//! Single requests on a connection, typed, with the server's own paths and no retries. Each is queued
+//! when its future is first polled, so requests that are joined keep their order.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+
+use super::connection::Listener;
+use super::fault::TTL_HINT;
+use super::trigger::PersistentWatch;
+use super::{Answer, Connection, Fault, Priority, Trigger};
+use crate::transport::{Read, Request, Response, ServerVersion, WatchId, Write};
+use crate::types::{Acl, CreateMode, ErrorKind, Node, Outcome, Stat};
+
+/// The server keeps a TTL in five bytes.
+const LONGEST_TTL_MILLIS: u128 = 0xFF_FFFF_FFFF;
+
+/// Takes the expected kind of response apart.
+macro_rules! expect {
+    ($response:expr, $pattern:pat => $value:expr) => {
+        match $response {
+            $pattern => Ok($value),
+            _ => Err(Fault::explained(ErrorKind::Refused, "its reply does not fit the request")),
+        }
+    };
+}
+
+/// The new node's path, and its stat where the server sends one.
+pub(crate) fn created(answer: Answer<Response>) -> Answer<(String, Option<Stat>)> {
+    expect!(answer?, Response::Created(path, stat) => (path, stat))
+}
+
+impl Connection {
+    async fn call(&self, request: Request) -> Answer<Response> {
+        self.send(Priority::Normal, request).await
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Answer<Node> {
+        expect!(self.call(Request::Get(path.to_owned(), None)).await?, Response::Node(node) => node)
+    }
+
+    pub(crate) async fn exists(&self, path: &str) -> Answer<Option<Stat>> {
+        expect!(self.call(Request::Exists(path.to_owned(), None)).await?, Response::Stat(stat) => stat)
+    }
+
+    pub(crate) async fn children(&self, path: &str) -> Answer<Vec<String>> {
+        let request = Request::Children(path.to_owned(), None);
+        expect!(self.call(request).await?, Response::Names(names) => names)
+    }
+
+    pub(crate) async fn get_acl(&self, path: &str) -> Answer<Node<Vec<Acl>>> {
+        expect!(self.call(Request::GetAcl(path.to_owned())).await?, Response::Acl(acl) => acl)
+    }
+
+    /// Reads many nodes in one request, or where there is none for that, in one flight.
+    pub(crate) async fn read_many(
+        &self,
+        read: Read,
+        paths: &[String],
+    ) -> Answer<Vec<Answer<Response>>> {
+        if self.version < ServerVersion::V3_6 || paths.len() == 1 {
+            let send = |path: &String| match read {
+                Read::Data => self.send(Priority::Normal, Request::Get(path.clone(), None)),
+                Read::Children => {
+                    self.send(Priority::Normal, Request::Children(path.clone(), None))
+                }
+            };
+            return Ok(join_all(paths.iter().map(send).collect::<Vec<_>>()).await);
+        }
+        let response = self.call(Request::MultiRead(read, paths.to_vec())).await?;
+        let reads = expect!(response, Response::Reads(reads) => reads)?;
+        Ok(reads.into_iter().map(|read| read.map_err(Fault::from)).collect())
+    }
+
+    /// Makes the server catch up with its leader. A leader that has been deposed answers this too.
+    pub(crate) async fn sync(&self, priority: Priority) -> Answer<()> {
+        self.send(priority, Request::Sync).await.map(drop)
+    }
+
+    /// A write that changes nothing. Its answer proves that a quorum knows the session, and that the
+    /// server has applied everything before it.
+    pub(crate) async fn empty_write(&self, priority: Priority) -> Answer<()> {
+        let check = Write::Check { path: "/".to_owned(), version: None };
+        match self.send(priority, Request::Multi(vec![check])).await {
+            Err(fault) if !fault.is(ErrorKind::NotAuthorized) => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn delete(&self, path: &str, version: Option<i32>) -> Answer<()> {
+        self.call(Request::Write(Write::Delete { path: path.to_owned(), version })).await.map(drop)
+    }
+
+    /// Sends a set, an ACL's set or a transaction that starts with a set, and gives the node's new stat.
+    pub(crate) async fn set(&self, request: Request) -> Answer<Stat> {
+        match self.call(request).await? {
+            Response::Outcomes(outcomes) => expect!(outcomes[..], [Outcome::Set(stat), ..] => stat),
+            response => expect!(response, Response::Stat(Some(stat)) => stat),
+        }
+    }
+
+    pub(crate) async fn commit(&self, writes: &[Write]) -> Answer<Vec<Outcome>> {
+        for write in writes {
+            match write {
+                Write::Create { .. } if self.version == ServerVersion::V3_4 => {
+                    let cause = "a create inside a transaction needs ZooKeeper 3.5 or later";
+                    return Err(Fault::explained(ErrorKind::Unsupported, cause));
+                }
+                Write::Create { mode, .. } => self.check_mode(*mode)?,
+                _ => {}
+            }
+        }
+        if writes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let response = self.call(Request::Multi(writes.to_vec())).await?;
+        expect!(response, Response::Outcomes(outcomes) => outcomes)
+    }
+
+    /// Refuses a mode that this server lacks, since it would close the connection over it.
+    pub(crate) fn check_mode(&self, mode: CreateMode) -> Answer<()> {
+        let (kind, cause) = match (mode.ttl(), self.version) {
+            (Some(ttl), _) if !(1..=LONGEST_TTL_MILLIS).contains(&ttl.as_millis()) => {
+                (ErrorKind::InvalidInput, "a TTL must be at least 1 ms, and at most 34 years")
+            }
+            (Some(_), ServerVersion::V3_4) => (ErrorKind::Unsupported, TTL_HINT),
+            (_, ServerVersion::V3_4) if mode == CreateMode::Container => {
+                (ErrorKind::Unsupported, "containers need ZooKeeper 3.5 or later")
+            }
+            _ => return Ok(()),
+        };
+        Err(Fault::explained(kind, cause))
+    }
+
+    pub(crate) async fn get_and_watch(&self, path: &str) -> Answer<(Node, Trigger)> {
+        let (response, trigger) = self.read_and_watch(Request::Get, path).await?;
+        expect!(response, Response::Node(node) => (node, trigger))
+    }
+
+    pub(crate) async fn exists_and_watch(&self, path: &str) -> Answer<(Option<Stat>, Trigger)> {
+        let (response, trigger) = self.read_and_watch(Request::Exists, path).await?;
+        expect!(response, Response::Stat(stat) => (stat, trigger))
+    }
+
+    pub(crate) async fn children_and_watch(&self, path: &str) -> Answer<(Vec<String>, Trigger)> {
+        let (response, trigger) = self.read_and_watch(Request::Children, path).await?;
+        expect!(response, Response::Names(names) => (names, trigger))
+    }
+
+    async fn read_and_watch(
+        &self,
+        request: fn(String, Option<WatchId>) -> Request,
+        path: &str,
+    ) -> Answer<(Response, Trigger)> {
+        let (listener, event) = oneshot::channel();
+        let request = |watch| request(path.to_owned(), Some(watch));
+        let (reply, removal) = self.send_watching(request, Listener::Once(listener));
+        let trigger = Trigger(Some((event, removal)));
+        Ok((reply.await?, trigger))
+    }
+
+    /// Sets a persistent watch, whose events may cover more than was asked for. It gives `None` if the
+    /// server has no such watches.
+    pub(crate) async fn watch(
+        &self,
+        path: &str,
+        recursive: bool,
+    ) -> Answer<Option<PersistentWatch>> {
+        if !self.has_persistent_watches() {
+            return Ok(None);
+        }
+        // Before 3.9 a connection has one watch on a path, so a plain one would replace a recursive one.
+        let _recursive = recursive.then(|| self.recursive_watches.enter(path));
+        let (listener, events) = mpsc::unbounded_channel();
+        let (reply, removal) = self.recursive_watches.with_vacancy(path, |vacant| {
+            let request =
+                |watch| Request::AddWatch { path: path.to_owned(), recursive: !vacant, watch };
+            self.send_watching(request, Listener::Persistent(listener))
+        });
+        let watch = PersistentWatch { events, removal, _recursive };
+        match reply.await {
+            // A server that is set to use `WatchManagerOptimized` fails on them with an internal error.
+            Err(fault) if fault.is(ErrorKind::Refused) => {
+                self.has_persistent_watches.store(false, SeqCst);
+                Ok(None)
+            }
+            answer => answer.map(|_| Some(watch)),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What lasts for one ZooKeeper session, across its connections.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
+
+use super::Settings;
+use super::ephemerals::Ephemerals;
+use super::lease::{Epoch, Lease};
+use super::path_counts::PathCounts;
+use crate::transport::{Instant, Runtime, ServerVersion, SessionGrant};
+use crate::types::{LossReason, SessionId, lock};
+
+pub(crate) struct SessionState {
+    pub(crate) id: SessionId,
+    pub(crate) timeout: Duration,
+    pub(crate) runtime: Runtime,
+    /// Set when the session ends, to what its holds are told.
+    pub(crate) end: OnceLock<LossReason>,
+    /// One token for each guard, and each waiter that expects one soon. While there are any, heartbeats
+    /// include the write that extends the lease.
+    pub(crate) lease_users: TaskTracker,
+    /// The fixed paths at which this session owns a node, or is about to.
+    pub(crate) claims: PathCounts,
+    /// The parents under which a dropped node's delete has not been sent yet.
+    pub(crate) pending_deletes: PathCounts,
+    /// Whether any of its servers may have been an observer that reports through a follower.
+    pub(super) has_met_observers: AtomicBool,
+    /// Set once a server has turned out to be older than 3.6, which costs a connection to find out.
+    pub(super) old_version: OnceLock<ServerVersion>,
+    pub(super) grant: SessionGrant,
+    pub(super) ephemerals: Mutex<Ephemerals>,
+    /// Asks the heartbeat for a write now.
+    pub(super) lease_wanted: Notify,
+    pub(super) lease_extended: Notify,
+    lease: Mutex<Lease>,
+}
+
+impl SessionState {
+    pub(super) fn new(settings: &Settings, grant: SessionGrant) -> Self {
+        let lease_users = TaskTracker::new();
+        // A tracker can be waited for only once it is closed. It still gives out tokens.
+        lease_users.close();
+        Self {
+            id: grant.id,
+            timeout: grant.timeout,
+            runtime: settings.runtime.clone(),
+            end: OnceLock::new(),
+            lease_users,
+            claims: PathCounts::default(),
+            pending_deletes: PathCounts::default(),
+            has_met_observers: AtomicBool::new(false),
+            old_version: OnceLock::new(),
+            grant,
+            ephemerals: Mutex::new(Ephemerals::new(settings.max_request_size)),
+            lease_wanted: Notify::new(),
+            lease_extended: Notify::new(),
+            lease: Mutex::default(),
+        }
+    }
+
+    /// What is left of the lease in `epoch`, by the clock now.
+    pub(crate) fn lease_remaining(&self, epoch: Epoch) -> Duration {
+        lock(&self.lease).remaining(epoch, self.runtime.now())
+    }
+
+    /// The lease's epoch, if enough of it is left to start a hold.
+    pub(crate) fn fresh_lease(&self) -> Option<Epoch> {
+        lock(&self.lease).fresh_epoch(self.runtime.now(), self.timeout)
+    }
+
+    /// Asks for a heartbeat now, and waits until the lease is fresh. The caller must be a lease user.
+    pub(crate) async fn renew_lease(&self) {
+        self.lease_wanted.notify_one();
+        loop {
+            let extended = self.lease_extended.notified();
+            if self.fresh_lease().is_some() {
+                return;
+            }
+            extended.await;
+        }
+    }
+
+    pub(super) fn extend_lease(&self, until: Instant) {
+        // The clock is read under the lock, so that no holder can see a lapse which this misses.
+        let mut lease = lock(&self.lease);
+        lease.extend(self.runtime.now(), until);
+        drop(lease);
+        self.lease_extended.notify_waiters();
+    }
+
+    /// Whether a write that was sent on an earlier connection may yet be applied.
+    ///
+    /// Normally it cannot, once a later connection has had its first write acknowledged: the leader
+    /// refuses requests from any server but the session's latest. But it takes a follower and the
+    /// observers behind it for one server, so it accepts a write that was delayed between them.
+    pub(crate) fn may_have_late_writes(&self) -> bool {
+        self.has_met_observers.load(std::sync::atomic::Ordering::SeqCst)
+    }
+}

@@ -1,0 +1,208 @@
+//! Tells everyone where a supervisor stands: callers that wait for a connection, readers of
+//! [`ConnectionState`], health probes, the log and the metrics.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::{broadcast, watch};
+use tracing::{debug, error, info, warn};
+
+use super::{Connection, SessionState, Settings};
+use crate::telemetry;
+use crate::transport::Instant;
+use crate::types::{ConnectionState, Error, ErrorKind, Health, LossReason, Result, Updates};
+
+/// Transitions kept for a reader that falls behind.
+const UNREAD_TRANSITIONS: usize = 1024;
+
+/// What a client uses a session for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Main,
+    /// Carries watch streams and bulk reads, so that they cannot delay a heartbeat.
+    Watches,
+}
+
+pub(crate) struct Status {
+    pub(super) settings: Arc<Settings>,
+    pub(super) role: Role,
+    current: watch::Sender<Current>,
+    transitions: broadcast::Sender<ConnectionState>,
+}
+
+struct Current {
+    /// `None` until the first connection.
+    state: Option<ConnectionState>,
+    since: Instant,
+    /// The newest connection, which may be down.
+    connection: Option<Connection>,
+    problem: Option<String>,
+    /// What calls fail with once there will be no more connections.
+    end: Option<Error>,
+}
+
+impl Status {
+    pub(super) fn new(settings: &Arc<Settings>, role: Role) -> Self {
+        let since = settings.runtime.now();
+        let current = Current { state: None, since, connection: None, problem: None, end: None };
+        Self {
+            settings: Arc::clone(settings),
+            role,
+            current: watch::Sender::new(current),
+            transitions: broadcast::Sender::new(UNREAD_TRANSITIONS),
+        }
+    }
+
+    /// A connection that is up, on `session` if one is given. `None` means that one may yet come.
+    pub(crate) fn connection_now(
+        &self,
+        session: Option<&SessionState>,
+    ) -> Option<Result<Connection>> {
+        let current = self.current.borrow();
+        if let Some(error) = &current.end {
+            return Some(Err(error.clone()));
+        }
+        if session.is_some_and(|session| session.end.get().is_some()) {
+            return Some(Err(Error::new(ErrorKind::SessionLost, "", "")));
+        }
+        current.connection.as_ref().filter(|connection| connection.is_up()).cloned().map(Ok)
+    }
+
+    /// Waits for [`connection_now`](Self::connection_now) to have an answer.
+    pub(crate) async fn connection(&self, session: Option<&SessionState>) -> Result<Connection> {
+        self.until(|| self.connection_now(session)).await
+    }
+
+    /// Waits for the final end, and gives the error that calls get from then on.
+    pub(crate) async fn closed(&self) -> Error {
+        self.until(|| self.current.borrow().end.clone()).await
+    }
+
+    /// Asks `look` now, and after every change of state.
+    pub(crate) async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
+        let mut changes = self.current.subscribe();
+        loop {
+            if let Some(found) = look() {
+                return found;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        let current = self.current.borrow();
+        let is_up = current.connection.as_ref().is_some_and(|connection| connection.is_up());
+        let state = current.state.filter(|state| is_up || !state.is_connected());
+        Health {
+            state: state.unwrap_or(ConnectionState::Suspended),
+            since: self.settings.runtime.now() - current.since,
+            server: current.connection.as_ref().map(|it| it.endpoint.host.to_string()),
+            problem: current.problem.clone(),
+        }
+    }
+
+    pub(crate) fn states(&self) -> Updates<ConnectionState> {
+        let current = self.current.borrow();
+        let is_open = current.state != Some(ConnectionState::Closed);
+        let later =
+            stream::unfold(is_open.then(|| self.transitions.subscribe()), async |transitions| {
+                let mut transitions = transitions?;
+                loop {
+                    match transitions.recv().await {
+                        Ok(ConnectionState::Closed) => {
+                            return Some((ConnectionState::Closed, None));
+                        }
+                        Ok(state) => return Some((state, Some(transitions))),
+                        Err(broadcast::error::RecvError::Lagged(_)) => {}
+                        Err(broadcast::error::RecvError::Closed) => return None,
+                    }
+                }
+            });
+        Updates::new(stream::iter(current.state).chain(later))
+    }
+
+    /// Ends every hold, and refuses every call with `error` from now on.
+    pub(crate) fn end(&self, error: Error) {
+        self.change(ConnectionState::Closed, |current| {
+            if let Some(connection) = &current.connection {
+                let _ = connection.session.end.set(LossReason::Closed);
+            }
+            current.problem = Some(error.problem());
+            current.end = Some(error);
+        });
+    }
+
+    /// The newest connection, up or not.
+    pub(super) fn last_connection(&self) -> Option<Connection> {
+        self.current.borrow().connection.clone()
+    }
+
+    pub(super) fn set_connected(&self, connection: &Connection) {
+        let is_first = self.current.borrow().state.is_none();
+        let state =
+            if is_first { ConnectionState::Connected } else { ConnectionState::Reconnected };
+        self.change(state, |current| {
+            let previous = current.connection.replace(connection.clone());
+            let (requested, negotiated) = (self.settings.session_timeout, connection.session.timeout);
+            let is_news = previous.is_none_or(|previous| previous.session.timeout != negotiated);
+            if self.role == Role::Main && negotiated != requested && is_news {
+                warn!(session = %connection.session.id, ?requested, ?negotiated, "ZooKeeper chose another session timeout");
+            }
+        });
+    }
+
+    /// `state` is `Suspended` or `Lost`.
+    pub(super) fn set_disconnected(&self, state: ConnectionState) {
+        self.change(state, |_| {});
+    }
+
+    /// Records why there is no connection, for [`health`](Self::health).
+    pub(super) fn set_problem(&self, problem: String) {
+        self.current.send_if_modified(|current| {
+            current.problem = Some(problem);
+            false
+        });
+    }
+
+    fn change(&self, state: ConnectionState, change: impl FnOnce(&mut Current)) {
+        self.current.send_if_modified(|current| {
+            if current.end.is_some() {
+                return false;
+            }
+            (current.problem, current.since) = (None, self.settings.runtime.now());
+            change(current);
+            let label = if self.role == Role::Main { "main" } else { "watches" };
+            telemetry::state_changed(label, current.state.replace(state), state);
+            let _ = self.transitions.send(state);
+            self.log(current, state);
+            true
+        });
+    }
+
+    fn log(&self, current: &Current, state: ConnectionState) {
+        let connection = current.connection.as_ref();
+        let session = connection.map(|it| tracing::field::display(it.session.id));
+        let host = connection.map(|it| tracing::field::display(&it.endpoint));
+        let failure = current.end.as_ref().filter(|end| end.kind() != ErrorKind::Closed);
+        match (self.role, state, failure) {
+            (Role::Main, _, Some(end)) => error!(session, "giving up on ZooKeeper: {end}"),
+            (Role::Watches, _, Some(end)) => {
+                error!(session, "all watches and caches of this client have stopped: {end}");
+            }
+            (Role::Watches, ..) => {
+                debug!(session, host, %state, "the connection for watches changed state");
+            }
+            (_, ConnectionState::Connected, _) => info!(session, host, "connected to ZooKeeper"),
+            (_, ConnectionState::Reconnected, _) => {
+                info!(session, host, "reconnected to ZooKeeper")
+            }
+            (_, ConnectionState::Suspended, _) => {
+                warn!(session, host, "disconnected from ZooKeeper; reconnecting");
+            }
+            (_, ConnectionState::Lost, _) => {
+                warn!(session, "the ZooKeeper session is lost; opening a new one");
+            }
+            (_, ConnectionState::Closed, _) => info!(session, "closed the ZooKeeper client"),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The task that keeps one session after another alive: it resumes the session when a connection ends,
+//! opens a new one when that fails, and closes the last when the client closes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::connector::{Connector, close_session};
+use super::{Connection, Priority, Role, SessionState, Settings, Status, heartbeat};
+use crate::transport::Request;
+use crate::types::{ConnectionState, Error, ErrorKind, LossReason, Result};
+
+/// A handle on that task.
+pub(crate) struct Supervisor {
+    pub(crate) status: Arc<Status>,
+    finished: CancellationToken,
+}
+
+struct SupervisorTask {
+    status: Arc<Status>,
+    connector: Connector,
+    finished: CancellationToken,
+}
+
+impl Supervisor {
+    /// Opens the main session, and supervises it until `closing` is cancelled.
+    pub(crate) async fn connect(
+        settings: &Arc<Settings>,
+        closing: CancellationToken,
+    ) -> Result<Self> {
+        let (status, mut connector) = (Status::new(settings, Role::Main), Connector::new(settings));
+        status.set_connected(&connector.first_session().await?);
+        Ok(Self::spawn(status, connector, closing))
+    }
+
+    /// Like [`connect`](Self::connect), in the background and without a time limit.
+    pub(crate) fn start(settings: &Arc<Settings>, role: Role, closing: CancellationToken) -> Self {
+        Self::spawn(Status::new(settings, role), Connector::new(settings), closing)
+    }
+
+    fn spawn(status: Status, connector: Connector, closing: CancellationToken) -> Self {
+        let (status, finished) = (Arc::new(status), CancellationToken::new());
+        let task =
+            SupervisorTask { status: Arc::clone(&status), connector, finished: finished.clone() };
+        status.settings.runtime.spawn(task.run(closing));
+        Self { status, finished }
+    }
+
+    /// Waits until the last session has been closed, or left to expire.
+    pub(crate) async fn finished(&self) {
+        self.finished.cancelled().await;
+    }
+}
+
+impl SupervisorTask {
+    async fn run(mut self, closing: CancellationToken) {
+        let outcome = closing.run_until_cancelled(self.supervise()).await;
+        self.status.end(match outcome {
+            Some(Err(error)) => error,
+            None => Error::new(ErrorKind::Closed, "", ""),
+        });
+        let Some(connection) = self.status.last_connection() else { return };
+        // It waits its turn, so that the requests that were made before the close have their replies.
+        if connection.send(Priority::Normal, Request::CloseSession).await.is_err() {
+            close_session(&self.status.settings, &connection.endpoint, &connection.session).await;
+        }
+        connection.hang_up();
+    }
+
+    /// Returns only if the servers refuse the client for good.
+    async fn supervise(&mut self) -> Result<Infallible> {
+        let mut connection = match self.status.last_connection() {
+            Some(connection) => connection,
+            None => self.open_session().await?,
+        };
+        loop {
+            let session = Arc::clone(&connection.session);
+            let began = session.runtime.now();
+            self.send_heartbeats(&connection).await;
+            self.status.set_disconnected(ConnectionState::Suspended);
+            // A connection that keeps failing at once must not be opened again in a tight loop.
+            if session.runtime.now() - began > session.timeout / 10 {
+                self.connector.reset(session.timeout);
+            }
+            if session.end.get().is_none()
+                && let Some(resumed) = self.connector.resume(&session).await?
+            {
+                self.status.set_connected(&resumed);
+                connection = resumed;
+                continue;
+            }
+            let _ = session.end.set(LossReason::SessionExpired);
+            self.status.set_disconnected(ConnectionState::Lost);
+            self.connector.reset(session.timeout);
+            connection = self.open_session().await?;
+            self.close_abandoned(session, &connection);
+        }
+    }
+
+    async fn open_session(&mut self) -> Result<Connection> {
+        let connection = self.connector.new_session(|cause| self.status.set_problem(cause)).await?;
+        self.status.set_connected(&connection);
+        Ok(connection)
+    }
+
+    /// Returns when the connection has ended.
+    async fn send_heartbeats(&self, connection: &Connection) {
+        let heartbeats = async {
+            match self.status.role {
+                Role::Main => heartbeat::keep_lease(connection).await,
+                Role::Watches => heartbeat::check_leader(connection).await,
+            }
+        };
+        connection.ended.run_until_cancelled(heartbeats).await;
+    }
+
+    /// Servers that restart revive a session that we gave up, and its nodes would block others for a
+    /// whole timeout. So it is closed as soon as its holders have stopped.
+    fn close_abandoned(&self, session: Arc<SessionState>, connection: &Connection) {
+        let (settings, endpoint) = (Arc::clone(&self.status.settings), connection.endpoint.clone());
+        connection.session.runtime.spawn(async move {
+            if settings.runtime.timeout(session.timeout, session.lease_users.wait()).await.is_some()
+            {
+                close_session(&settings, &endpoint, &session).await;
+            }
+        });
+    }
+}
+
+/// If a runtime shuts down and drops the task, holders and callers still learn of the end.
+impl Drop for SupervisorTask {
+    fn drop(&mut self) {
+        self.status.end(Error::new(ErrorKind::Closed, "", "").because("its runtime has shut down"));
+        self.finished.cancel();
+    }
+}

@@ -1,0 +1,93 @@
+//! The default transport: TCP or TLS to real servers, the system's clock and its random numbers.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::runtime::Handle;
+use tokio::time::Sleep;
+
+use super::{
+    BoxFuture, ConnectError, ConnectOptions, Connected, Diagnosis, Endpoint, Host, Instant,
+    Transport, adapter,
+};
+
+pub(crate) struct Tcp {
+    pub(crate) tokio: Handle,
+    /// Unlike the standard clock, this one runs on while the machine is suspended.
+    pub(crate) clock_start: boot_time::Instant,
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<super::Tls>,
+}
+
+impl Transport for Tcp {
+    fn now(&self) -> Instant {
+        Instant::from_start(self.clock_start.elapsed())
+    }
+
+    fn sleep(&self, duration: Duration) -> Sleep {
+        // The caller may be on a thread that has no runtime of its own.
+        let _runtime = self.tokio.enter();
+        tokio::time::sleep(duration)
+    }
+
+    fn random(&self) -> u128 {
+        uuid::Uuid::new_v4().as_u128()
+    }
+
+    fn resolve<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, Result<Vec<Endpoint>, String>> {
+        async move {
+            let found = lookup_host((host.name.as_str(), host.port)).await;
+            let mut addresses = Vec::new();
+            for address in found.map_err(|error| error.to_string())? {
+                if !addresses.contains(&Some(address.ip())) {
+                    addresses.push(Some(address.ip()));
+                }
+            }
+            // With no choice to make, the name serves, and a certificate can be checked against it.
+            if addresses.len() == 1 {
+                addresses = vec![None];
+            }
+            // The client library verifies a certificate against whatever it connects to, so an address
+            // works only if the certificate lists it too.
+            #[cfg(feature = "tls")]
+            if self.tls.is_some() && addresses.len() > 1 {
+                addresses.insert(0, None);
+            }
+            Ok(addresses
+                .into_iter()
+                .map(|address| Endpoint { host: host.clone(), address })
+                .collect())
+        }
+        .boxed()
+    }
+
+    fn connect<'a>(
+        &'a self,
+        options: ConnectOptions<'a>,
+    ) -> BoxFuture<'a, Result<Connected, ConnectError>> {
+        adapter::connect(self, options).boxed()
+    }
+
+    fn diagnose<'a>(&'a self, endpoint: &'a Endpoint) -> BoxFuture<'a, Diagnosis> {
+        async move {
+            let Endpoint { host, address } = endpoint;
+            let name = address.map_or_else(|| host.name.clone(), |address| address.to_string());
+            let _stream = match TcpStream::connect((name, host.port)).await {
+                Ok(stream) => stream,
+                Err(error) => return error.to_string().as_str().into(),
+            };
+            #[cfg(feature = "tls")]
+            if let Some(tls) = &self.tls {
+                return match tls.objection(&host.name, _stream).await {
+                    Some(objection) => {
+                        Diagnosis { cause: format!("TLS: {objection}"), is_tls_objection: true }
+                    }
+                    None => "accepts connections but opens no session; is it a TLS port, and does it trust us?".into(),
+                };
+            }
+            "accepts connections but opens no session; it may lack a quorum, or expect TLS or credentials".into()
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,127 @@
+//! The certificates for TLS, and a handshake of our own that finds out why one was refused.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::{TlsConnector, rustls};
+
+use crate::types::{CodecError, Error, ErrorKind, Result};
+
+/// Under TLS 1.3 a server objects to a client's certificate only after the handshake.
+const LATE_OBJECTION: Duration = Duration::from_secs(1);
+
+/// Whom to trust, and for mutual TLS who to be. A server's certificate must name the host that the
+/// connect string gives for it.
+///
+/// ```no_run
+/// use std::fs::read_to_string;
+/// use zk_recipes_core::{Client, Tls};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let tls = Tls::trusting(&read_to_string("ca.pem")?)?
+///     .with_identity(&read_to_string("client.pem")?, &read_to_string("client.key")?)?;
+/// let client = Client::builder().hosts("zk1.example.com:2281").tls(tls).connect().await?;
+/// # Ok(()) }
+/// ```
+///
+/// It uses the process's default rustls provider. If the application has installed none by the first
+/// connection, `aws-lc-rs` is installed then, because the client library can take no other.
+#[derive(Clone)]
+pub struct Tls {
+    /// PEM text.
+    pub(super) authorities: String,
+    pub(super) identity: Option<Identity>,
+}
+
+/// A client's certificate chain and its key, as PEM text.
+#[derive(Clone)]
+pub(super) struct Identity {
+    pub(super) chain: String,
+    pub(super) key: String,
+}
+
+impl Tls {
+    /// Trusts the certificate authorities in this PEM text, and no others.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if it holds no usable certificate.
+    pub fn trusting(authorities: &str) -> Result<Self> {
+        let tls = Self { authorities: without_mark(authorities), identity: None };
+        tls.checked("read the TLS authorities")
+    }
+
+    /// Shows this certificate chain to servers. Both arguments are PEM text.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if either is unusable, or they do not match.
+    pub fn with_identity(self, chain: &str, key: &str) -> Result<Self> {
+        let identity = Identity { chain: without_mark(chain), key: without_mark(key) };
+        Self { identity: Some(identity), ..self }.checked("read the TLS identity")
+    }
+
+    pub(crate) fn has_identity(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    fn checked(self, operation: &'static str) -> Result<Self> {
+        match self.client_config() {
+            Ok(_) => Ok(self),
+            Err(cause) => Err(Error::new(ErrorKind::InvalidInput, operation, "").because(cause)),
+        }
+    }
+
+    fn client_config(&self) -> Result<rustls::ClientConfig, CodecError> {
+        let mut roots = rustls::RootCertStore::empty();
+        certificates(&self.authorities)?.into_iter().try_for_each(|root| roots.add(root))?;
+        let builder = rustls::ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let Some(Identity { chain, key }) = &self.identity else {
+            return Ok(builder.with_no_client_auth());
+        };
+        // The parser's own message may quote the key.
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .or(Err("found no unencrypted PEM key"))?;
+        Ok(builder.with_client_auth_cert(certificates(chain)?, key)?)
+    }
+
+    /// Repeats a handshake to learn what either side objects to, which the client library hides.
+    pub(super) async fn objection(&self, host: &str, stream: TcpStream) -> Option<rustls::Error> {
+        let connector = TlsConnector::from(Arc::new(self.client_config().ok()?));
+        let handshake = async {
+            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+            let mut stream = connector.connect(name, stream).await?;
+            tokio::time::timeout(LATE_OBJECTION, stream.read_u8()).await?
+        };
+        handshake.await.err()?.get_ref()?.downcast_ref().cloned()
+    }
+}
+
+fn without_mark(pem: &str) -> String {
+    pem.trim_start_matches('\u{feff}').to_owned()
+}
+
+fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, CodecError> {
+    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+    Ok(found.ok().filter(|found| !found.is_empty()).ok_or("found no PEM certificate")?)
+}
+
+/// The application's choice of cryptography if it has made one, and otherwise ours.
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    let ours = || rustls::crypto::aws_lc_rs::default_provider().into();
+    CryptoProvider::get_default().map_or_else(ours, Arc::clone)
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls").field("has_identity", &self.has_identity()).finish_non_exhaustive()
+    }
+}

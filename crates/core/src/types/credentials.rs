@@ -1,0 +1,103 @@
+//! The identities that a client proves on each connection.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Error, ErrorKind};
+
+/// An identity to prove on every connection. Its secret appears in no log, error or `Debug` output.
+///
+/// ```
+/// use zk_recipes_core::{Client, Credentials};
+///
+/// let credentials: Credentials = "digest:billing:s3cret".parse()?;
+/// assert_eq!(format!("{credentials:?}"), "Credentials(digest)");
+/// let builder = Client::builder().hosts("zk1:2181").credentials(credentials);
+/// # Ok::<(), zk_recipes_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Credentials(pub(crate) Mechanism);
+
+#[derive(Clone)]
+pub(crate) enum Mechanism {
+    Token {
+        scheme: String,
+        secret: Vec<u8>,
+    },
+    #[cfg(feature = "sasl")]
+    SaslDigest {
+        user: String,
+        password: String,
+    },
+    #[cfg(feature = "kerberos")]
+    Kerberos {
+        service: String,
+    },
+}
+
+impl Credentials {
+    /// A user and password for the `digest` scheme.
+    ///
+    /// The server keeps no list of these, so a wrong password is just another identity: connecting
+    /// works, and protected nodes give [`NotAuthorized`](ErrorKind::NotAuthorized). The password
+    /// travels in the clear unless TLS is on.
+    pub fn digest(user: &str, password: &str) -> Self {
+        Self::token("digest", format!("{user}:{password}"))
+    }
+
+    /// A secret for any other authentication provider on the server.
+    pub fn token(scheme: impl Into<String>, secret: impl Into<Vec<u8>>) -> Self {
+        Self(Mechanism::Token { scheme: scheme.into(), secret: secret.into() })
+    }
+
+    /// A user and password from the server's JAAS file, proved with SASL DIGEST-MD5.
+    #[cfg(feature = "sasl")]
+    pub fn sasl_digest(user: &str, password: &str) -> Self {
+        Self(Mechanism::SaslDigest { user: user.to_owned(), password: password.to_owned() })
+    }
+
+    /// The process's Kerberos ticket, for servers whose principal is `service/<host>`, where
+    /// `service` is usually `zookeeper`. It is passed on to the client library, and is untested.
+    #[cfg(feature = "kerberos")]
+    pub fn kerberos(service: &str) -> Self {
+        Self(Mechanism::Kerberos { service: service.to_owned() })
+    }
+
+    /// For a [transport](crate::transport): the scheme and secret to send, unless it is proved by SASL.
+    pub fn as_token(&self) -> Option<(&str, &[u8])> {
+        match &self.0 {
+            Mechanism::Token { scheme, secret } => Some((scheme, secret)),
+            #[cfg(any(feature = "sasl", feature = "kerberos"))]
+            _ => None,
+        }
+    }
+}
+
+/// Reads `digest:user:password`, and `sasl:user:password` with the `sasl` feature. The password may
+/// contain colons. A line ending after it is dropped.
+impl FromStr for Credentials {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parts: Vec<_> =
+            text.trim_start().trim_end_matches(['\r', '\n']).splitn(3, ':').collect();
+        match parts[..] {
+            ["digest", user, password] if !user.is_empty() => Ok(Self::digest(user, password)),
+            #[cfg(feature = "sasl")]
+            ["sasl", user, password] if !user.is_empty() => Ok(Self::sasl_digest(user, password)),
+            _ => Err(Error::new(ErrorKind::InvalidInput, "read credentials", "").because(
+                if cfg!(feature = "sasl") {
+                    "expected digest:user:password or sasl:user:password"
+                } else {
+                    "expected digest:user:password"
+                },
+            )),
+        }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Credentials({})", self.as_token().map_or("sasl", |(scheme, _)| scheme))
+    }
+}
