@@ -13,8 +13,8 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
 use zk_recipes_core::Result;
+use zk_recipes_core::recipe::Instant;
 
 use crate::Value;
 use crate::replica::Replica;
@@ -38,8 +38,9 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
-    /// `jitter`, from 0 to 1, keeps caches that were made together from auditing together.
-    pub(crate) fn new(now: Instant, jitter: f64) -> Self {
+    /// The `random` number keeps caches that were made together from auditing together.
+    pub(crate) fn new(now: Instant, random: u64) -> Self {
+        let jitter = random as f64 / u64::MAX as f64;
         Self {
             next_at: now + INTERVAL.mul_f64((1.0 + jitter) / 2.0),
             cursor: None,
@@ -127,7 +128,7 @@ mod tests {
                 (entry.key(), entry)
             };
             let nodes: Nodes<Bytes> = paths(count).iter().map(entry).collect();
-            let mut audit = Audit::new(Instant::now(), 0.0);
+            let mut audit = Audit::new(Instant::default(), 0);
             for _round in 0..2 {
                 let round: Vec<_> = (0..slices).map(|_| audit.next_slice("/r", &nodes)).collect();
                 assert!(round.iter().all(|slice| slice.len() < SLICE_BYTES / NODE_BYTES));
@@ -139,7 +140,7 @@ mod tests {
     #[test]
     fn denied_nodes_are_tried_a_few_at_a_time_and_all_in_turn() {
         let (denied, mut audit) =
-            (paths(250).into_iter().collect(), Audit::new(Instant::now(), 0.0));
+            (paths(250).into_iter().collect(), Audit::new(Instant::default(), 0));
         for _round in 0..2 {
             let round: Vec<_> = (0..3).map(|_| audit.next_denied(&denied)).collect();
             assert_eq!((round[0].len(), round.concat()), (DENIED_SLICE_NODES, paths(250)));

@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -12,7 +12,7 @@ use zk_recipes_core::recipe::{Reader, spawn};
 use zk_recipes_core::{Bytes, Client, Error, ErrorKind, Result, Updates};
 
 use crate::engine::{Engine, Waiter};
-use crate::publisher::{Progress, Publisher};
+use crate::publisher::Publisher;
 use crate::scope::Scope;
 use crate::{Change, Entry, Snapshot, Status, Value, changes};
 
@@ -23,7 +23,7 @@ pub struct Cache<T = Bytes>(Arc<Shared<T>>);
 struct Shared<T> {
     path: String,
     snapshots: watch::Receiver<Snapshot<T>>,
-    progress: Arc<Progress>,
+    revision: Arc<AtomicU64>,
     reader: Reader,
     waiters: mpsc::UnboundedSender<Waiter>,
     _engine: AbortOnDropHandle<()>,
@@ -33,14 +33,14 @@ impl<T: Value> Cache<T> {
     pub(crate) fn start(client: &Client, scope: Scope) -> Result<Self> {
         let watch = client.watch_to_depth(&scope.root, scope.depth)?;
         let (path, reader) = (scope.root.clone(), watch.reader());
-        let publisher = Publisher::new(scope.kind);
-        let (snapshots, progress) = publisher.subscribe();
+        let publisher = Publisher::new(client, scope.kind);
+        let (snapshots, revision) = publisher.subscribe();
         let (waiters, arriving) = mpsc::unbounded_channel();
-        let engine = Engine::new(scope, watch, publisher)
+        let engine = Engine::new(client, scope, watch, publisher)
             .run(arriving)
             .instrument(debug_span!("cache", path));
         let _engine = AbortOnDropHandle::new(spawn(client, engine));
-        Ok(Self(Arc::new(Shared { path, snapshots, progress, reader, waiters, _engine })))
+        Ok(Self(Arc::new(Shared { path, snapshots, revision, reader, waiters, _engine })))
     }
 
     /// The current contents as [`Added`](Change::Added), then the status once it has loaded, and then
@@ -76,12 +76,10 @@ impl<T> Cache<T> {
     ///
     /// `Closed` if the client closes first, and `AuthFailed` if the server refuses its credentials.
     pub async fn catch_up(&self) -> Result<()> {
-        // The engine's error comes first, as a watch that has ended says only `Closed`.
-        let failed = |error: Error| match self.0.progress.failure.get() {
-            None if error.kind() != ErrorKind::Closed => error,
-            _ => self.stopped("catch up with"),
-        };
-        self.0.reader.catch_up().await.map_err(failed)?;
+        self.0.reader.catch_up().await.map_err(|error| match error.kind() {
+            ErrorKind::Closed => self.stopped("catch up with"),
+            _ => error,
+        })?;
         let (waiter, published) = oneshot::channel();
         let _ = self.0.waiters.send(waiter);
         published.await.map_err(|_| self.stopped("catch up with"))
@@ -102,7 +100,7 @@ impl<T> Cache<T> {
     /// It takes no lock, so a hot path can use it to check that something which it has computed from
     /// a [`snapshot`](Self::snapshot) still holds. Read it before taking that snapshot.
     pub fn revision(&self) -> u64 {
-        self.0.progress.revision.load(Ordering::Acquire)
+        self.0.revision.load(Ordering::Acquire)
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Snapshot<T>> {
@@ -118,9 +116,9 @@ impl<T> Cache<T> {
     }
 
     fn stopped(&self, operation: &'static str) -> Error {
-        match self.0.progress.failure.get() {
-            Some(failure) => failure.clone(),
-            None => Error::new(ErrorKind::Closed, operation, self.path())
+        match self.0.reader.why_stopped() {
+            cause if cause.kind() != ErrorKind::Closed => cause,
+            _ => Error::new(ErrorKind::Closed, operation, self.path())
                 .because("the cache has stopped"),
         }
     }

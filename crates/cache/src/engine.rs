@@ -7,8 +7,8 @@
 use std::collections::BTreeSet;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
-use zk_recipes_core::{ErrorKind, Result, Watch, WatchEvent};
+use zk_recipes_core::recipe::{now, random, sleep};
+use zk_recipes_core::{Client, Result, Watch, WatchEvent};
 
 use crate::Value;
 use crate::audit::Audit;
@@ -20,6 +20,7 @@ use crate::scope::Scope;
 pub(crate) type Waiter = oneshot::Sender<()>;
 
 pub(crate) struct Engine<T> {
+    client: Client,
     watch: Watch,
     replica: Replica<T>,
     state: State,
@@ -38,24 +39,37 @@ enum State {
 }
 
 impl<T: Value> Engine<T> {
-    pub(crate) fn new(scope: Scope, watch: Watch, publisher: Publisher<T>) -> Self {
+    pub(crate) fn new(
+        client: &Client,
+        scope: Scope,
+        watch: Watch,
+        publisher: Publisher<T>,
+    ) -> Self {
         let replica = Replica::new(scope, watch.reader());
-        let audit = Audit::new(Instant::now(), fastrand::f64());
-        Self { watch, replica, state: State::Disconnected, audit, publisher }
+        let audit = Audit::new(now(client), random(client));
+        Self {
+            client: client.clone(),
+            watch,
+            replica,
+            state: State::Disconnected,
+            audit,
+            publisher,
+        }
     }
 
     pub(crate) async fn run(mut self, mut arriving: mpsc::UnboundedReceiver<Waiter>) {
         let mut waiters = Vec::<Waiter>::new();
         loop {
             let is_following = matches!(self.state, State::Following(_));
+            let (client, audit_at) = (&self.client, self.audit.due_at(&self.replica));
             tokio::select! {
                 biased;
                 event = self.watch.next() => match event {
                     Some(event) => self.note(event),
-                    None => break,
+                    None => return,
                 },
                 Some(waiter) = arriving.recv() => waiters.push(waiter),
-                () = sleep_until(self.audit.due_at(&self.replica)), if is_following => {}
+                () = async { sleep(client, audit_at - now(client)).await }, if is_following => {}
             }
             // Waiters are taken first, so that the events that were queued before them are read too.
             waiters.extend(std::iter::from_fn(|| arriving.try_recv().ok()));
@@ -69,12 +83,6 @@ impl<T: Value> Engine<T> {
                 self.publisher.stale();
                 waiters.retain(|waiter| !waiter.is_closed());
             }
-        }
-        // A watch ends without saying why, but its reader then fails with the cause.
-        self.publisher.stale();
-        match self.watch.reader().catch_up().await {
-            Err(error) if error.kind() != ErrorKind::Closed => self.publisher.fail(error),
-            _ => {}
         }
     }
 
@@ -112,6 +120,6 @@ impl<T: Value> Engine<T> {
     /// The audit's time is checked on every round, so that a steady flow of events cannot starve it.
     async fn follow(&mut self, changed: BTreeSet<String>) -> Result<()> {
         self.replica.refresh(changed.into_iter().collect(), |_, _| {}).await?;
-        self.audit.run_if_due(&mut self.replica, Instant::now()).await
+        self.audit.run_if_due(&mut self.replica, now(&self.client)).await
     }
 }

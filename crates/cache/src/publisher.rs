@@ -3,11 +3,11 @@
 //! When the publisher is dropped the cache turns stale. So however the engine's task ends, even by a
 //! panic in a codec or filter, nobody is left believing a cache that has stopped.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use tokio::sync::watch;
-use zk_recipes_core::Error;
+use zk_recipes_core::Client;
 
 use crate::snapshot::Nodes;
 use crate::telemetry::Meter;
@@ -15,27 +15,19 @@ use crate::{Snapshot, Status};
 
 pub(crate) struct Publisher<T> {
     snapshots: watch::Sender<Snapshot<T>>,
-    progress: Arc<Progress>,
+    /// How often the contents have changed. Readers see it without the lock around the snapshot.
+    revision: Arc<AtomicU64>,
     meter: Meter,
 }
 
-/// What readers can learn without the lock around the snapshot.
-#[derive(Default)]
-pub(crate) struct Progress {
-    /// How often the contents have changed.
-    pub(crate) revision: AtomicU64,
-    /// Why the cache has stopped, if the client's being closed is not the reason.
-    pub(crate) failure: OnceLock<Error>,
-}
-
 impl<T> Publisher<T> {
-    pub(crate) fn new(kind: &'static str) -> Self {
+    pub(crate) fn new(client: &Client, kind: &'static str) -> Self {
         let snapshots = watch::Sender::new(Snapshot::empty());
-        Self { snapshots, progress: Arc::default(), meter: Meter::new(kind) }
+        Self { snapshots, revision: Arc::default(), meter: Meter::new(client, kind) }
     }
 
-    pub(crate) fn subscribe(&self) -> (watch::Receiver<Snapshot<T>>, Arc<Progress>) {
-        (self.snapshots.subscribe(), Arc::clone(&self.progress))
+    pub(crate) fn subscribe(&self) -> (watch::Receiver<Snapshot<T>>, Arc<AtomicU64>) {
+        (self.snapshots.subscribe(), Arc::clone(&self.revision))
     }
 
     pub(crate) fn live(&mut self, nodes: &Nodes<T>) {
@@ -46,7 +38,7 @@ impl<T> Publisher<T> {
             let has_changed = !snapshot.nodes.ptr_eq(&nodes);
             if has_changed {
                 std::mem::swap(&mut snapshot.nodes, &mut nodes);
-                self.progress.revision.fetch_add(1, Ordering::Release);
+                self.revision.fetch_add(1, Ordering::Release);
             }
             std::mem::replace(&mut snapshot.status, Status::Live) != Status::Live || has_changed
         });
@@ -61,10 +53,6 @@ impl<T> Publisher<T> {
             }
             was_live
         });
-    }
-
-    pub(crate) fn fail(self, error: Error) {
-        self.progress.failure.get_or_init(|| error);
     }
 }
 

@@ -3,12 +3,14 @@
 
 #![cfg_attr(not(feature = "metrics"), allow(dead_code, unused_variables))]
 
-use std::time::Instant;
+use zk_recipes_core::Client;
+use zk_recipes_core::recipe::{Instant, now};
 
 use crate::Status;
 
 /// One cache's share of the gauges, which it takes back when dropped.
 pub(crate) struct Meter {
+    client: Client,
     kind: &'static str,
     status: Status,
     since: Instant,
@@ -16,8 +18,14 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(crate) fn new(kind: &'static str) -> Self {
-        let meter = Self { kind, status: Status::Loading, since: Instant::now(), nodes: 0 };
+    pub(crate) fn new(client: &Client, kind: &'static str) -> Self {
+        let meter = Self {
+            client: client.clone(),
+            kind,
+            status: Status::Loading,
+            since: now(client),
+            nodes: 0,
+        };
         meter.count(1.0);
         meter
     }
@@ -31,9 +39,9 @@ impl Meter {
             #[cfg(feature = "metrics")]
             if self.status == Status::Stale {
                 metrics::histogram!("zk_cache_stale_seconds", "kind" => self.kind)
-                    .record(self.since.elapsed());
+                    .record(now(&self.client) - self.since);
             }
-            self.since = Instant::now();
+            self.since = now(&self.client);
         }
         (self.status, self.nodes) = (status, nodes);
         self.count(1.0);

@@ -10,13 +10,12 @@ use std::future::pending;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, watch};
-use tokio::time::{sleep, timeout};
+
 use tracing::{error, info};
-use zk_recipes_core::recipe::{OwnedNode, Session, unless};
-use zk_recipes_core::{
-    Bytes, Client, CreateMode, Error, ErrorKind, Result, RetryPolicy, Stat, path,
-};
+use zk_recipes_core::recipe::{OwnedNode, Session, backoff, sleep, timeout, unless};
+use zk_recipes_core::{Bytes, Client, CreateMode, Error, ErrorKind, Result, Stat, path};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -85,51 +84,47 @@ impl NodeTask {
             self.actual.send_modify(|actual| actual.is_present = false);
             ended
         };
-        let Err(error) = self.client.on_live_session(attempt).await;
-        self.actual.send_modify(|actual| actual.latest = Some((u64::MAX, Err(error))));
+        let report = |error| self.report(self.desired.borrow().revision, Err(error));
+        let closed = self.client.keep_running(attempt, report).await;
+        self.actual.send_modify(|actual| actual.latest = Some((u64::MAX, Err(closed))));
     }
 
     /// Keeps the node until the session ends.
+    ///
+    /// A refusal does not end it: the node may still be there with its old value, and has to be watched
+    /// and renewed while the task waits to try again.
     async fn keep_on(
         &self,
         session: &Session,
         owned: &mut Option<OwnedNode>,
     ) -> Result<Infallible> {
-        let policy = RetryPolicy::exponential(FIRST_PAUSE, LONGEST_PAUSE, usize::MAX);
-        let (mut changes, mut pauses) = (self.desired.clone(), policy.delays());
+        let mut changes = self.desired.clone();
+        let mut pauses = backoff(&self.client, FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             let desired = changes.borrow_and_update().clone();
             let stored = match self.ttl {
                 Some(ttl) => self.store_with_ttl(session, &desired.data, ttl).await,
                 None => self.store_ephemeral(session, &desired.data, owned).await,
             };
-            let refusal = stored.as_ref().err().map(Error::kind);
-            if let Some(ErrorKind::SessionLost | ErrorKind::Closed | ErrorKind::AuthFailed) =
-                refusal
-            {
-                stored.clone()?;
-            }
-            let pause = match refusal {
-                None => {
-                    pauses = policy.delays();
-                    self.ttl.map(|ttl| ttl / 2)
-                }
-                Some(ErrorKind::OutcomeUnknown) => continue,
-                // Only another server or another value could change these answers.
-                Some(ErrorKind::Unsupported | ErrorKind::InvalidAcl | ErrorKind::InvalidInput) => {
-                    None
-                }
-                Some(_) => {
-                    pauses.next().map(|pause| self.ttl.map_or(pause, |ttl| pause.min(ttl / 2)))
-                }
+            let refusal = match &stored {
+                Ok(()) => None,
+                Err(error) if error.is_outcome_unknown() => continue,
+                Err(error) if is_about_the_session(error.kind()) => return Err(error.clone()),
+                Err(error) => Some(error.kind()),
             };
             self.report(desired.revision, stored);
+            if refusal.is_none() {
+                pauses.reset();
+            }
+            let must_retry = refusal.is_some_and(can_be_lifted);
+            let renewal = self.ttl.filter(|_| self.actual.borrow().is_present).map(|ttl| ttl / 2);
             tokio::select! {
                 biased;
                 () = session.ended() => self.note_presence(false),
                 Ok(()) = changes.changed() => {}
                 () = self.until_deleted(session, owned, refusal) => {}
-                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                Some(()) = OptionFuture::from(must_retry.then(|| pauses.pause())) => {}
+                Some(()) = OptionFuture::from(renewal.map(|it| sleep(&self.client, it))) => {}
             }
         }
     }
@@ -152,7 +147,7 @@ impl NodeTask {
         match deleted {
             Ok(()) => self.note_presence(false),
             // A node that may not be read cannot be watched, so it is checked again after a while.
-            Err(_) => sleep(LONGEST_PAUSE).await,
+            Err(_) => sleep(&self.client, LONGEST_PAUSE).await,
         }
     }
 
@@ -200,7 +195,9 @@ impl NodeTask {
             } else if std::mem::replace(&mut has_waited, true) {
                 let cause = "another recipe of this client owns the node; drop that one first";
                 return Err(Error::new(ErrorKind::Conflict, "keep", &self.path).because(cause));
-            } else if let Ok(claimed) = timeout(HANDOVER, session.claim(&self.path, data)).await {
+            } else if let Some(claimed) =
+                timeout(&self.client, HANDOVER, session.claim(&self.path, data)).await
+            {
                 return claimed;
             }
         }
@@ -279,6 +276,16 @@ impl NodeTask {
         }
         self.actual.send_modify(|actual| actual.latest = Some((revision, outcome)));
     }
+}
+
+fn is_about_the_session(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::SessionLost | ErrorKind::Closed | ErrorKind::AuthFailed)
+}
+
+/// Whether a change to the tree, such as a mended ACL, can end the refusal. The others are tried again
+/// only on a new session, or when the owner asks.
+fn can_be_lifted(kind: ErrorKind) -> bool {
+    !matches!(kind, ErrorKind::Unsupported | ErrorKind::InvalidAcl | ErrorKind::InvalidInput)
 }
 
 fn ephemeral_owner(stat: Option<Stat>) -> Option<i64> {

@@ -7,10 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use zk_recipes_cache::{Entry, PathChildrenCache};
+use zk_recipes_core::Client;
+use zk_recipes_core::recipe::{Instant, now, random};
 
 use crate::ServiceInstance;
 
@@ -52,6 +54,7 @@ pub enum Strategy {
 /// an expiry, it goes on choosing from the last known instances.
 #[derive(Clone, Debug)]
 pub struct ServiceProvider {
+    client: Client,
     instances: PathChildrenCache<ServiceInstance>,
     strategy: Strategy,
     max_failures: u32,
@@ -92,10 +95,11 @@ struct Candidates {
 }
 
 impl ServiceProvider {
-    pub(crate) fn new(instances: PathChildrenCache<ServiceInstance>) -> Self {
+    pub(crate) fn new(client: &Client, instances: PathChildrenCache<ServiceInstance>) -> Self {
         // A fleet of clients must not all start on the same instance.
-        let turn = AtomicU64::new(fastrand::u32(..).into());
+        let turn = AtomicU64::new(random(client) >> 32);
         Self {
+            client: client.clone(),
             instances,
             strategy: Strategy::default(),
             max_failures: 2,
@@ -134,8 +138,8 @@ impl ServiceProvider {
     /// Notes that a request to `instance` has failed.
     #[doc(alias = "noteError")]
     pub fn report_failure(&self, instance: &ServiceInstance) {
-        let (mut history, now) = (self.history(), Instant::now());
-        history.failures.retain(|_, (_, last)| now.duration_since(*last) < self.set_aside_for);
+        let (mut history, now) = (self.history(), now(&self.client));
+        history.failures.retain(|_, (_, last)| now - *last < self.set_aside_for);
         let (count, last) = history.failures.entry(instance.id.clone()).or_insert((0, now));
         (*count, *last) = (count.saturating_add(1), now);
         self.shared.reports.fetch_add(1, Ordering::Release);
@@ -150,7 +154,7 @@ impl ServiceProvider {
     fn is_current(&self, candidates: &Candidates) -> bool {
         candidates.revision == Some(self.instances.revision())
             && candidates.reports == self.shared.reports.load(Ordering::Acquire)
-            && candidates.expires_at.is_none_or(|expires_at| Instant::now() < expires_at)
+            && candidates.expires_at.is_none_or(|expires_at| now(&self.client) < expires_at)
     }
 
     fn choose(&self, instances: &[Arc<ServiceInstance>]) -> Option<Arc<ServiceInstance>> {
@@ -176,12 +180,11 @@ impl ServiceProvider {
         if self.is_current(&old) {
             return old;
         }
-        let (revision, now) = (Some(self.instances.revision()), Instant::now());
+        let (revision, now) = (Some(self.instances.revision()), now(&self.client));
         let failing = history.failures.iter().filter(|(_, (count, last))| {
-            *count >= self.max_failures && now.duration_since(*last) < self.set_aside_for
+            *count >= self.max_failures && now - *last < self.set_aside_for
         });
-        let expires_at =
-            failing.clone().filter_map(|(_, (_, last))| last.checked_add(self.set_aside_for)).min();
+        let expires_at = failing.clone().map(|(_, (_, last))| *last + self.set_aside_for).min();
         let set_aside = failing.map(|(id, _)| id.clone()).collect();
         // Most reports of a failure set nothing aside, and those need no new list.
         let instances = if (revision, &set_aside) == (old.revision, &old.set_aside) {

@@ -127,7 +127,7 @@ impl ServiceRegistry {
         instances.catch_up().await?;
         match instances.snapshot().get(instances.path()).and_then(|service| service.error()) {
             Some(refusal) => Err(refusal.clone()),
-            None => Ok(ServiceProvider::new(instances)),
+            None => Ok(ServiceProvider::new(&self.client, instances)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use zk_recipes::discovery::{GroupMember, PersistentNode, ServiceInstance, ServiceRegistry};
 use zk_recipes::{Acl, AuthId, Client, CreateMode, ErrorKind, Permission};
 use zk_recipes_testkit::{Op, TestServer, eventually};
-use zk_recipes_tests::{Result, Rig, is_pending, kind, soon};
+use zk_recipes_tests::{Result, Rig, kind, soon};
 
 async fn allow(rig: &Rig, path: &str, what: Permission) -> Result<()> {
     rig.admin.set_acl(path, &[Acl::new(what | Permission::ADMIN, AuthId::anyone())], None).await?;
@@ -150,7 +150,39 @@ async fn a_feature_that_the_server_lacks_is_not_asked_for_again() -> Result<()> 
     assert_eq!(kind(soon(node.ready()).await), ErrorKind::Unsupported);
     let requests = || [Op::Exists, Op::Get, Op::Create].map(|op| proxy.requests(op));
     let before = requests();
-    // Any other refusal is tried again within half the TTL.
-    assert!(is_pending(eventually("it asks again", async || requests() != before)).await);
+    // A refusal that can be lifted is tried again within two seconds.
+    let asked_again = eventually("it asks again", async || requests() != before);
+    assert!(tokio::time::timeout(Duration::from_millis(2200), asked_again).await.is_err());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_plain_ephemeral_node_of_its_own_session_is_taken_over() -> Result<()> {
+    let rig = Rig::new().await?;
+    let path = &rig.at("me");
+    rig.admin.create(path, "plain").mode(CreateMode::Ephemeral).with_container_parents().await?;
+    let node = PersistentNode::ephemeral(&rig.admin, path, "kept")?;
+    soon(node.ready()).await?;
+    assert_eq!(rig.admin.get(path).await?.value, "kept");
+    node.remove().await?;
+    assert_eq!(rig.admin.exists(path).await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_value_is_stored_once_it_may_be_and_the_ttl_is_renewed_meanwhile() -> Result<()> {
+    let rig = Rig::new().await?;
+    if !rig.is_at_least((3, 5)).await? {
+        return Ok(());
+    }
+    let node = PersistentNode::with_ttl(&rig.admin, rig.at("me"), "one", Duration::from_secs(2))?;
+    node.ready().await?;
+    allow(&rig, node.path(), Permission::READ | Permission::CREATE).await?;
+    assert_eq!(kind(node.set("two").await), ErrorKind::NotAuthorized);
+    let touched = async || rig.admin.exists(&rig.at("me/touch")).await.unwrap().map(|it| it.mzxid);
+    let before = touched().await;
+    eventually("it is renewed", async || touched().await > before).await?;
+    allow(&rig, node.path(), Permission::ALL).await?;
+    let is_stored = async || rig.admin.get(node.path()).await.is_ok_and(|it| it.value == "two");
+    Ok(eventually("it is stored", is_stored).await?)
 }
