@@ -30,6 +30,18 @@ jobs:
       - uses: actions/checkout@v4
       - run: cargo check --locked -p zk-recipes-cli -p zk-recipes-barrier -p zk-recipes-counter -p zk-recipes-testkit
 
+  # What users get: the newest versions that our requirements allow, and not those of Cargo.lock.
+  newest-dependencies:
+    runs-on: ubuntu-latest
+    container:
+      image: rust:bookworm
+      options: --init
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo update
+      - run: scripts/test
+
   advisories:
     runs-on: ubuntu-latest
     steps:

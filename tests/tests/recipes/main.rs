@@ -21,4 +21,5 @@ mod nodes;
 mod overflow;
 mod persistent_node;
 mod send;
+mod slow_link;
 mod watches;

@@ -25,8 +25,10 @@ pub(crate) async fn read_all(
     mut each: impl FnMut(String, Result<Response>),
 ) -> Answer<()> {
     scatter(&mut paths, &mut config.runtime().rng());
-    let request =
-        |batch: Vec<String>| async move { (connection.read_many(read, &batch).await, batch) };
+    let is_alone = paths.len() == 1;
+    let request = |batch: Vec<String>| async move {
+        (connection.read_many(read, &batch, is_alone).await, batch)
+    };
     let (mut batch_size, mut nodes_seen, mut bytes_seen) = (FIRST_BATCH, 0_usize, 0_usize);
     let mut requests = FuturesUnordered::new();
     loop {

@@ -8,7 +8,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use crate::transport::{Read, Request};
+use crate::transport::{Instant, Read, Request};
 use crate::types::path;
 
 /// Half of what a server takes from all its clients together before it stops reading.
@@ -25,8 +25,10 @@ pub(super) struct Admission {
     window: usize,
     bytes_in_flight: usize,
     requests_in_flight: usize,
-    /// The wait behind other requests that a heartbeat can afford.
-    target: Duration,
+    timeout: Duration,
+    /// When a request that was too large for the window last held up the connection for long, unless
+    /// the lease has made up for that since.
+    held_up: Option<Instant>,
     /// The quickest reply so far, which is taken for the round trip with nothing in the way.
     quickest: Duration,
     /// The sizes of recent replies, by the hash of the folder that was read in. Siblings tend to be alike.
@@ -42,6 +44,7 @@ pub(super) struct Share {
     load: usize,
     /// For a read: where its size is remembered, and how many nodes it reads.
     read: Option<(u64, usize)>,
+    is_holding: bool,
 }
 
 impl Admission {
@@ -50,7 +53,8 @@ impl Admission {
             window: FIRST_WINDOW,
             bytes_in_flight: 0,
             requests_in_flight: 0,
-            target: session_timeout / 20,
+            timeout: session_timeout,
+            held_up: None,
             quickest: Duration::MAX,
             reply_sizes: Box::new([(0, 0); REMEMBERED_SIZES]),
         }
@@ -70,17 +74,31 @@ impl Admission {
         };
         let reply_bytes = read.map_or(0, |(key, nodes)| match self.reply_sizes[slot(key)] {
             (known, size) if known == key => size * nodes,
-            _ => self.window / if is_holding { 3 } else { 16 },
+            _ if is_holding => self.window * 2 / 3,
+            _ => self.window / 16,
         });
         let request_bytes = request.size();
         let expected_bytes = request_bytes + reply_bytes.max(SMALL_REPLY);
-        Share { request_bytes, expected_bytes, load: self.bytes_in_flight + expected_bytes, read }
+        Share {
+            request_bytes,
+            expected_bytes,
+            load: self.bytes_in_flight + expected_bytes,
+            read,
+            is_holding,
+        }
     }
 
-    /// A request that is larger than the window goes alone.
     pub(super) fn has_room_for(&self, share: &Share) -> bool {
-        self.requests_in_flight == 0
-            || (self.requests_in_flight < MOST_REQUESTS && share.load <= self.window)
+        if share.expected_bytes <= self.window {
+            return self.requests_in_flight < MOST_REQUESTS && share.load <= self.window;
+        }
+        // It goes alone. A lease can ride out one slow reply, but not one after another.
+        self.requests_in_flight == 0 && !(share.is_holding && self.held_up.is_some())
+    }
+
+    /// Takes note that the lease now lasts `until` then.
+    pub(super) fn note_lease(&mut self, until: Instant) {
+        self.held_up.take_if(|held_up| until - *held_up > self.timeout * 3 / 4);
     }
 
     pub(super) fn admit(&mut self, share: &Share) {
@@ -88,13 +106,13 @@ impl Admission {
         self.bytes_in_flight += share.expected_bytes;
     }
 
-    /// Frees a share, and learns from its reply, which took `latency` and had `reply_bytes` unless it
-    /// was a refusal.
+    /// Frees a share, and learns from its reply, which had `reply_bytes` unless it was a refusal.
     pub(super) fn complete(
         &mut self,
         share: &Share,
         reply_bytes: Option<usize>,
-        latency: Duration,
+        sent: Instant,
+        now: Instant,
     ) {
         self.requests_in_flight -= 1;
         self.bytes_in_flight -= share.expected_bytes;
@@ -105,12 +123,16 @@ impl Admission {
             (*known, *size) = (key, faded.max(reply_bytes.unwrap_or(0) / nodes));
         }
         let bytes = share.request_bytes + reply_bytes.unwrap_or(0).max(SMALL_REPLY);
-        self.quickest = self.quickest.min(latency);
-        let waited = latency - self.quickest;
-        if waited > self.target {
-            let cleared = share.load.max(bytes) as f64 * self.target.div_duration_f64(waited);
+        self.quickest = self.quickest.min(now - sent);
+        // The target is the wait behind other requests that a heartbeat can afford.
+        let (waited, target) = ((now - sent) - self.quickest, self.timeout / 20);
+        if waited > target {
+            let cleared = share.load.max(bytes) as f64 * target.div_duration_f64(waited);
             self.window = self.window.min(cleared as usize).max(SMALLEST_WINDOW);
-        } else if waited < self.target / 2 && share.load >= self.window / 2 {
+            if bytes > self.window && waited > self.timeout / 12 {
+                self.held_up = Some(now);
+            }
+        } else if waited < target / 2 && share.load >= self.window / 2 {
             self.window = (self.window + bytes).min(LARGEST_WINDOW);
         }
     }
@@ -152,7 +174,9 @@ mod tests {
             }
             let (share, sent, answered) = in_flight.pop_front().unwrap();
             let latency = Duration::from_secs_f64(answered - sent);
-            admission.complete(&share, Some(node_size), latency);
+            let at = |seconds| Instant::from_start(Duration::from_secs_f64(seconds));
+            admission.complete(&share, Some(node_size), at(sent), at(answered));
+            admission.note_lease(at(answered) + TIMEOUT);
             (now, longest) = (answered, longest.max(latency));
         }
         (longest, 20_000.0 * node_size as f64 / now / bytes_a_second)

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::path_counts::PathCounts;
 use super::trigger::Removal;
-use super::{Answer, Fault, SessionState};
+use super::{Answer, Fault, SessionState, large_write};
 use crate::transport::{Endpoint, EventKind, Instant, Request, Response, ServerVersion, WatchId};
 use crate::types::{WatchEvent, lock};
 
@@ -36,6 +36,9 @@ pub(crate) struct ConnectionInfo {
     pub(super) last_watch: AtomicU64,
     /// A copy of the admission window.
     pub(super) window: AtomicUsize,
+    /// The size of write that its link has shown that it carries without delaying a heartbeat.
+    pub(super) largest_quick_write: AtomicUsize,
+    pub(super) large_write_turn: tokio::sync::Mutex<()>,
     pub(super) last_poll: Mutex<Instant>,
     pub(super) ended: CancellationToken,
 }
@@ -107,12 +110,20 @@ impl Connection {
     ) -> PendingReply {
         let (sender, reply) = oneshot::channel();
         let job = Job { request, reply: sender, listener, is_withdrawn: is_withdrawn.clone() };
+        if large_write::is_large(self, &job.request) {
+            self.session.runtime.spawn(large_write::run(self.clone(), priority, job));
+        } else {
+            self.enqueue(priority, job);
+        }
+        PendingReply { reply, is_withdrawn }
+    }
+
+    pub(super) fn enqueue(&self, priority: Priority, job: Job) {
         if let Err(mpsc::error::SendError(Command::Send(_, job))) =
             self.task.send(Command::Send(priority, job))
         {
             job.fail(Fault::Unsent);
         }
-        PendingReply { reply, is_withdrawn }
     }
 }
 

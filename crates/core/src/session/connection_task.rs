@@ -77,6 +77,8 @@ pub(super) fn start(opened: Opened) -> Connection {
         recursive_watches: Default::default(),
         last_watch: 0.into(),
         window: admission.window().into(),
+        largest_quick_write: 0.into(),
+        large_write_turn: Default::default(),
         last_poll: Mutex::new(runtime.now()),
         ended: CancellationToken::new(),
     });
@@ -230,12 +232,13 @@ impl ConnectionTask {
         let Some(request) = self.in_flight.pop_front() else { return false };
         let (now, session) = (self.now(), &self.info.session);
         let reply_bytes = reply.as_ref().ok().map(Response::size);
-        self.admission.complete(&request.share, reply_bytes, now - request.sent);
+        self.admission.complete(&request.share, reply_bytes, request.sent, now);
         self.info.window.store(self.admission.window(), SeqCst);
         if reply.as_ref().err().is_none_or(has_gone_the_whole_way)
             && let Some(until) = self.proof.record(request.reach, request.sent, now)
         {
             session.extend_lease(until);
+            self.admission.note_lease(until);
         }
         if let (Err(_), Some(watch)) = (&reply, request.watch) {
             self.listeners.remove(&watch);

@@ -20,7 +20,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const CONFIG: &str = "/zookeeper/config";
 
 /// A connection on which only the handshake has happened.
-struct Greeted {
+pub(super) struct Greeted {
     raw: Box<dyn RawConnection>,
     grant: SessionGrant,
     sent: Instant,
@@ -29,7 +29,7 @@ struct Greeted {
 /// Opens a connection on `session`, or on a new one. For a new one, `SessionExpired` means that the
 /// server would not resume the session that it had just opened.
 pub(super) async fn open(
-    settings: &Settings,
+    settings: &Arc<Settings>,
     endpoint: &Endpoint,
     session: Option<&Arc<SessionState>>,
 ) -> Result<Connection, ConnectError> {
@@ -60,7 +60,7 @@ pub(super) async fn open(
             Ok(config) if has_no_observers(&config) => {}
             // From 3.6 an observer may report through a follower, and a client cannot tell if its own does.
             Ok(_) => {
-                session.has_met_observers.store(true, SeqCst);
+                session.may_have_late_writes.store(true, SeqCst);
                 hops = 2;
             }
             Err(_) => return Err(ConnectError::Failed),
@@ -93,6 +93,22 @@ pub(super) async fn close(
     greeted.ask(Request::CloseSession).await?.map(drop).or(Err(ConnectError::Failed))
 }
 
+/// Opens a new session on the server of `connection`, which may be silent for that one's whole timeout.
+pub(super) async fn greet_for_upload(connection: &Connection) -> Result<Greeted, ConnectError> {
+    let (settings, timeout) = (&connection.session.settings, connection.session.timeout);
+    let mut options = options(settings, &connection.endpoint, connection.version, timeout * 2);
+    loop {
+        // The client library takes no limit over three fifths of the timeout that the server grants.
+        options.silence_limit = options.session_timeout * 3 / 5;
+        let mut greeted = connect(settings, options).await?;
+        if greeted.grant.timeout >= options.session_timeout {
+            return Ok(greeted);
+        }
+        options.session_timeout = greeted.grant.timeout;
+        let _ = greeted.ask(Request::CloseSession).await;
+    }
+}
+
 /// Short enough that a holder whose server falls silent reaches another within its lease.
 pub(super) fn silence_limit(session_timeout: Duration) -> Duration {
     (session_timeout / 4).min(LONGEST_SILENCE)
@@ -104,26 +120,39 @@ async fn greet(
     session: Option<&SessionGrant>,
     version: ServerVersion,
 ) -> Result<Greeted, ConnectError> {
-    let session_timeout = session.map_or(settings.session_timeout, |session| session.timeout);
-    let options = ConnectOptions {
-        endpoint,
-        session,
-        session_timeout,
-        silence_limit: silence_limit(session_timeout),
-        credentials: &settings.credentials,
-        version,
-    };
+    let timeout = session.map_or(settings.session_timeout, |session| session.timeout);
+    connect(settings, ConnectOptions { session, ..options(settings, endpoint, version, timeout) })
+        .await
+}
+
+fn options<'a>(
+    settings: &'a Settings,
+    endpoint: &'a Endpoint,
+    version: ServerVersion,
+    session_timeout: Duration,
+) -> ConnectOptions<'a> {
+    let (silence_limit, credentials) = (silence_limit(session_timeout), &settings.credentials);
+    ConnectOptions { endpoint, session: None, session_timeout, silence_limit, credentials, version }
+}
+
+async fn connect(
+    settings: &Settings,
+    options: ConnectOptions<'_>,
+) -> Result<Greeted, ConnectError> {
     let sent = settings.runtime.now();
     let (grant, raw) = settings.runtime.transport.connect(options).await?;
     // Some servers answer with a new session where they should say that the old one has expired.
-    if session.is_some_and(|session| session.id != grant.id) {
+    if options.session.is_some_and(|session| session.id != grant.id) {
         return Err(ConnectError::SessionExpired);
     }
     Ok(Greeted { raw, grant, sent })
 }
 
 impl Greeted {
-    async fn ask(&mut self, request: Request) -> Result<Result<Response, Refusal>, ConnectError> {
+    pub(super) async fn ask(
+        &mut self,
+        request: Request,
+    ) -> Result<Result<Response, Refusal>, ConnectError> {
         self.raw.send(request);
         match poll_fn(|cx| self.raw.poll_next(cx)).await {
             Some(Incoming::Reply(reply)) => Ok(reply),

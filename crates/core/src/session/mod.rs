@@ -13,6 +13,7 @@ mod ephemerals;
 mod fault;
 mod handshake;
 mod heartbeat;
+mod large_write;
 mod lease;
 #[cfg(test)]
 mod lease_model;

@@ -54,12 +54,17 @@ impl Connection {
     }
 
     /// Reads many nodes in one request, or where there is none for that, in one flight.
+    ///
+    /// A server keeps copies of its last 400 replies to plain reads. That helps when a fleet reads one
+    /// node, but large nodes that are read one by one would fill its memory, and a multi-read is not kept.
+    /// So only a read that `is_alone`, and no part of a larger job, is sent as a plain one.
     pub(crate) async fn read_many(
         &self,
         read: Read,
         paths: &[String],
+        is_alone: bool,
     ) -> Answer<Vec<Answer<Response>>> {
-        if self.version < ServerVersion::V3_6 || paths.len() == 1 {
+        if self.version < ServerVersion::V3_6 || is_alone {
             let send = |path: &String| match read {
                 Read::Data => self.send(Priority::Normal, Request::Get(path.clone(), None)),
                 Read::Children => {

@@ -1,7 +1,7 @@
 //! What lasts for one ZooKeeper session, across its connections.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -18,6 +18,7 @@ pub(crate) struct SessionState {
     pub(crate) id: SessionId,
     pub(crate) timeout: Duration,
     pub(crate) runtime: Runtime,
+    pub(super) settings: Arc<Settings>,
     /// Set when the session ends, to what its holds are told.
     pub(crate) end: OnceLock<LossReason>,
     /// One token for each guard, and each waiter that expects one soon. While there are any, heartbeats
@@ -27,8 +28,8 @@ pub(crate) struct SessionState {
     pub(crate) claims: PathCounts,
     /// The parents under which a dropped node's delete has not been sent yet.
     pub(crate) pending_deletes: PathCounts,
-    /// Whether any of its servers may have been an observer that reports through a follower.
-    pub(super) has_met_observers: AtomicBool,
+    /// See [`may_have_late_writes`](Self::may_have_late_writes).
+    pub(super) may_have_late_writes: AtomicBool,
     /// Set once a server has turned out to be older than 3.6, which costs a connection to find out.
     pub(super) old_version: OnceLock<ServerVersion>,
     pub(super) grant: SessionGrant,
@@ -40,7 +41,7 @@ pub(crate) struct SessionState {
 }
 
 impl SessionState {
-    pub(super) fn new(settings: &Settings, grant: SessionGrant) -> Self {
+    pub(super) fn new(settings: &Arc<Settings>, grant: SessionGrant) -> Self {
         let lease_users = TaskTracker::new();
         // A tracker can be waited for only once it is closed. It still gives out tokens.
         lease_users.close();
@@ -48,11 +49,12 @@ impl SessionState {
             id: grant.id,
             timeout: grant.timeout,
             runtime: settings.runtime.clone(),
+            settings: Arc::clone(settings),
             end: OnceLock::new(),
             lease_users,
             claims: PathCounts::default(),
             pending_deletes: PathCounts::default(),
-            has_met_observers: AtomicBool::new(false),
+            may_have_late_writes: AtomicBool::new(false),
             old_version: OnceLock::new(),
             grant,
             ephemerals: Mutex::new(Ephemerals::new(settings.max_request_size)),
@@ -97,7 +99,8 @@ impl SessionState {
     /// Normally it cannot, once a later connection has had its first write acknowledged: the leader
     /// refuses requests from any server but the session's latest. But it takes a follower and the
     /// observers behind it for one server, so it accepts a write that was delayed between them.
+    /// The same goes for a [large write](super::large_write) whose reply was lost.
     pub(crate) fn may_have_late_writes(&self) -> bool {
-        self.has_met_observers.load(std::sync::atomic::Ordering::SeqCst)
+        self.may_have_late_writes.load(std::sync::atomic::Ordering::SeqCst)
     }
 }

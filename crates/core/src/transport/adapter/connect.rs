@@ -33,12 +33,18 @@ pub(in crate::transport) async fn connect(
     let (connector, scheme) = secure(tcp, connector(options)).map_err(connect_error)?;
     let (address, catcher) = (format!("{scheme}://{address}"), TaskCatcher(Mutex::new(None)));
     let mut connecting = Box::pin(connector.connect(&address));
+    #[cfg(unix)]
+    let mut search = super::nagle::SocketSearch::default();
     let client = poll_fn(|cx| {
+        #[cfg(unix)]
+        search.note_next_descriptor();
         let _scope = spawns_core::enter(&catcher);
         unlogged(|| connecting.poll_unpin(cx))
     })
     .await
     .map_err(connect_error)?;
+    #[cfg(unix)]
+    search.disable_nagle(host.port);
     let mut task = lock(&catcher.0).take().ok_or(ConnectError::Failed)?;
     let task = poll_fn(move |cx| unlogged(|| task.poll_unpin(cx))).boxed();
     let grant = SessionGrant {

@@ -6,6 +6,8 @@
 //! why its version is pinned.
 
 mod connect;
+#[cfg(unix)]
+mod nagle;
 mod translate;
 
 use std::collections::{HashMap, VecDeque};
