@@ -182,6 +182,7 @@ async fn a_refused_value_is_stored_once_it_may_be_and_the_ttl_is_renewed_meanwhi
     let touched = async || rig.admin.exists(&rig.at("me/touch")).await.unwrap().map(|it| it.mzxid);
     let before = touched().await;
     eventually("it is renewed", async || touched().await > before).await?;
+    assert_eq!(rig.admin.get(node.path()).await?.value, "one", "it has expired and been made anew");
     allow(&rig, node.path(), Permission::ALL).await?;
     let is_stored = async || rig.admin.get(node.path()).await.is_ok_and(|it| it.value == "two");
     Ok(eventually("it is stored", is_stored).await?)
