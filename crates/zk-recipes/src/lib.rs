@@ -31,6 +31,9 @@
 //! | One leader, until it resigns | [`leader::LeaderLatch`] | `leader` |
 //! | To know who leads | [`leader::LeaderObserver`] | `leader` |
 //! | Failover that fences a crashed predecessor | [`leader::ActiveStandby`] | `leader` |
+//! | To spread partitions over a fleet | [`shard::Shards`] | `shard` |
+//! | To route a request to a partition's owner | [`shard::ShardObserver`] | `shard` |
+//! | A small number that no other process has | [`shard::WorkerIds`] | `shard` |
 //! | Live configuration | [`cache::NodeCache`] | `cache` |
 //! | A local copy of many nodes | [`cache::PathChildrenCache`], [`cache::TreeCache`] | `cache` |
 //! | To register a service, or find one | [`discovery::ServiceRegistry`] | `discovery` |
@@ -72,6 +75,7 @@
         feature = "discovery",
         feature = "leader",
         feature = "lock",
+        feature = "shard",
         feature = "tls"
     )),
     allow(rustdoc::broken_intra_doc_links)
@@ -97,3 +101,6 @@ pub use zk_recipes_leader as leader;
 #[cfg(feature = "lock")]
 #[doc(inline)]
 pub use zk_recipes_lock as lock;
+#[cfg(feature = "shard")]
+#[doc(inline)]
+pub use zk_recipes_shard as shard;

@@ -21,5 +21,7 @@ mod nodes;
 mod overflow;
 mod persistent_node;
 mod send;
+mod shard;
 mod slow_link;
 mod watches;
+mod worker_id;

@@ -1,0 +1,76 @@
+//! Spreads numbered shards over a changing fleet on ZooKeeper, with never two owners.
+//!
+//! ```
+//! use zk_recipes_shard::{Shard, Shards};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let server = zk_recipes_testkit::TestServer::start().await?;
+//! # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+//! let shards = Shards::new(&client, "/consumers/orders", 64);
+//!
+//! # let observer = shards.observer(); let member = async {
+//! shards.run("worker-1", |shard: Shard| async move {
+//!     println!("{} with token {}", shard.index(), shard.fencing_token());
+//!     shard.draining().await; // work until asked to hand over
+//! }).await?;
+//! # zk_recipes_core::Result::<()>::Ok(()) };
+//! # let taken = async { while observer.owner(63).await.unwrap().is_none() {} };
+//! # tokio::select! { ended = member => ended?, () = taken => {} } Ok(()) }
+//! ```
+//!
+//! | Need | Use |
+//! |---|---|
+//! | To share partitions, queues or tenants among the processes that are running | [`Shards`] |
+//! | To send a request to a shard's owner | [`ShardObserver`], [`OwnerCache`] |
+//! | A small number that no other process has, as for Snowflake ids | [`WorkerIds`] |
+//!
+//! # What shards promise
+//!
+//! - **Never two owners.** Each shard is a lock of its own, with a lease, a rising fencing token and
+//!   fenced transactions: see [`Hold`]. An owner that is cut off stops before its successor can start.
+//! - **Even.** Members' counts differ by at most one.
+//! - **Sticky.** A join moves shards only to the newcomer, and a leave moves only the leaver's. All
+//!   other shards keep running.
+//! - **Drained first.** A shard moves when its work has returned, or has been stopped at the
+//!   [drain limit](Shards::drain_limit). No shard waits for another.
+//! - **Cheap.** A change costs a few requests for each shard that moves. A fleet at rest only renews
+//!   its leases, once for each client.
+//!
+//! # On the server
+//!
+//! | Node under the path | Kind | Holds |
+//! |---|---|---|
+//! | `count` | persistent | The number of shards, in decimal |
+//! | `ids/<id>` | ephemeral | `held by <the client's identity>`. A second claimant writes `who?`, and a live holder answers by writing that again |
+//! | `members/_c_<uuid>-<count>-<grace in ms>-<id>` | ephemeral | Nothing. It is there while the member wants shards |
+//! | `planner/_c_<uuid>-lock-<number>` | ephemeral | A member's id. The first in this line writes the plans |
+//! | `plans/<id>` | persistent | What that member should own, such as `shards=0-15,40 grace=5000`, and then ` away` while its grace runs |
+//! | `owners/<index>/_c_<uuid>-lock-<number>` | ephemeral | The id of the shard's owner, or of a member that waits for it |
+//!
+//! Plans only say who should ask for which lock, so a late or wrong plan cannot make two owners. While
+//! a planner that has crashed waits for its session to expire, shards keep running and none moves. The
+//! count and the last members' plans stay when the fleet has gone: delete the path to forget them.
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
+
+mod assign;
+mod count;
+mod layout;
+mod member;
+mod member_id;
+mod observer;
+mod plan;
+mod planner;
+mod shards;
+mod slot;
+mod work;
+mod worker_id;
+
+pub use observer::{Owner, OwnerCache, OwnerChange, ShardObserver};
+pub use shards::Shards;
+pub use work::{Shard, WorkEnd, WorkError, WorkOutput};
+pub use worker_id::{WorkerId, WorkerIds};
+#[doc(no_inline)]
+pub use zk_recipes_cache::Status;
+#[doc(no_inline)]
+pub use zk_recipes_core::Hold;

@@ -1,0 +1,163 @@
+//! The planner: the one member that watches who is in the fleet, and writes each member's plan.
+//!
+//! With one planner, a change wakes only the members whose shards move. Its writes are fenced by its lock,
+//! and all that it knows is on the server, so any member can take over at any point.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tracing::{debug, warn};
+use zk_recipes_core::recipe::{HoldOptions, Instant, now, run_again, sleep, unless};
+use zk_recipes_core::{ErrorKind, Hold, Node, Outcome, Result, Transaction};
+use zk_recipes_lock::Mutex;
+
+use crate::Shards;
+use crate::layout::Presence;
+use crate::plan::{Plan, Plans, revise};
+
+/// How many plans are read at a time.
+const IN_FLIGHT: usize = 64;
+
+/// Waits in line to be the planner, plans, and after any fault waits again.
+pub(crate) async fn take_turns(shards: &Shards, id: &str) -> Result<Infallible> {
+    let line = Mutex::new(&shards.client, shards.layout.planner())
+        .with_identity(id)
+        .for_recipe("lock-", HoldOptions::new("shard_planner"));
+    let turn = |_| async {
+        // Giving up the lock voids any write that is still on its way, so the next planner reads the truth.
+        let guard = line.lock().await?;
+        let planner = Planner { shards, hold: &guard, plans: Plans::new(), due: BTreeMap::new() };
+        let Err(error) = guard.while_held(planner.run()).await.and_then(|ended| ended);
+        debug!(path = shards.layout.root, "planning has ended: {error}");
+        Err(match error.kind() {
+            ErrorKind::HoldLost
+            | ErrorKind::SessionLost
+            | ErrorKind::OutcomeUnknown
+            | ErrorKind::NoNode => run_again(error),
+            _ => error,
+        })
+    };
+    shards.client.on_live_session(turn).await
+}
+
+struct Planner<'a> {
+    shards: &'a Shards,
+    hold: &'a Hold,
+    /// What is on the server.
+    plans: Plans,
+    /// When the grace of each member that is away runs out.
+    due: BTreeMap<String, Instant>,
+}
+
+impl Planner<'_> {
+    async fn run(mut self) -> Result<Infallible> {
+        let (Shards { client, layout, count, .. }, session) = (self.shards, self.hold.session());
+        let folder = session.client().children(&layout.plans()).await;
+        let mut unread =
+            BTreeSet::from_iter(unless(ErrorKind::NoNode, folder)?.unwrap_or_default());
+        let (members_path, mut names) = (layout.members(), BTreeSet::new());
+        loop {
+            let changed = session.wait_for_children(&members_path, |listed| {
+                Some(BTreeSet::from_iter(listed.iter().cloned())).filter(|listed| *listed != names)
+            });
+            let next_due = self.due.values().min().map(|due| sleep(client, *due - now(client)));
+            let listed = tokio::select! {
+                biased;
+                listed = changed => listed?,
+                Some(()) = OptionFuture::from(next_due) => names.clone(),
+            };
+            // A member whose plan is deleted or spoilt joins again, so a newcomer's is always read.
+            let newcomers = listed.difference(&names).filter_map(|name| Presence::parse(name));
+            unread.extend(newcomers.map(|member| member.id.to_owned()));
+            self.read(std::mem::take(&mut unread)).await?;
+            names = listed;
+
+            let members = names.iter().filter_map(|name| Presence::parse(name));
+            let members = members.map(|member| (member.id, member.grace)).collect();
+            let time = now(client);
+            let is_overdue = |id: &str| self.due.get(id).is_some_and(|due| *due <= time);
+            let new = revise(*count, &self.plans, &members, is_overdue);
+            self.write(&new).await?;
+            self.due.retain(|id, _| new.get(id).is_some_and(|plan| plan.is_away));
+            for (id, plan) in new.iter().filter(|(_, plan)| plan.is_away) {
+                self.due.entry(id.clone()).or_insert(time + plan.grace);
+            }
+            self.plans = new;
+        }
+    }
+
+    /// Reads the plans of `ids`, and what is left of the grace of those that an earlier planner saw go.
+    async fn read(&mut self, ids: BTreeSet<String>) -> Result<()> {
+        let reads = stream::iter(ids).map(|id| self.read_one(id)).buffered(IN_FLIGHT);
+        let found: Vec<_> = reads.try_collect().await?;
+        let mut server_time = None;
+        for (id, Node { value: plan, stat }) in found {
+            if plan.is_away && !self.due.contains_key(&id) {
+                let time = match server_time {
+                    Some(time) => time,
+                    None => *server_time.insert(self.server_time().await?),
+                };
+                let spent = Duration::from_millis(time.saturating_sub(stat.mtime).max(0) as u64);
+                let due = now(&self.shards.client) + plan.grace.saturating_sub(spent);
+                self.due.insert(id.clone(), due);
+            }
+            self.plans.insert(id, plan);
+        }
+        Ok(())
+    }
+
+    /// Leaves a valid plan at the member's path. It is not made in the transaction that fills it,
+    /// because ZooKeeper 3.4 cannot create a node in one.
+    async fn read_one(&self, id: String) -> Result<(String, Node<Plan>)> {
+        let (client, path) = (self.hold.session().client(), self.shards.layout.plan(&id));
+        loop {
+            let Some(Node { value, stat }) = unless(ErrorKind::NoNode, client.get(&path).await)?
+            else {
+                unless(ErrorKind::NodeExists, client.create(&path, "").with_parents().await)?;
+                continue;
+            };
+            if let Some(value) = Plan::parse(&value, self.shards.count) {
+                return Ok((id, Node { value, stat }));
+            }
+            warn!(path, "replacing a plan that cannot be read");
+            self.hold.commit(Transaction::new().set(&path, "")).await?;
+        }
+    }
+
+    /// The time on the clock that stamped the plans, which this machine's need not agree with.
+    async fn server_time(&self) -> Result<i64> {
+        let touch = Transaction::new().set(&self.shards.layout.plans(), "");
+        Ok(match self.hold.commit(touch).await?.first() {
+            Some(Outcome::Set(stat)) => stat.mtime,
+            _ => 0,
+        })
+    }
+
+    /// Writes what differs, in one transaction if that fits in a request.
+    async fn write(&self, new: &Plans) -> Result<()> {
+        let gone = self.plans.keys().filter(|id| !new.contains_key(*id)).map(|id| (id, None));
+        let changed = new.iter().filter(|(id, plan)| self.plans.get(*id) != Some(plan));
+        let steps: Vec<_> = gone.chain(changed.map(|(id, plan)| (id, Some(plan)))).collect();
+        let mut batches = vec![steps.as_slice()];
+        while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
+            let transaction = batch.iter().fold(Transaction::new(), |all, (id, plan)| {
+                let path = self.shards.layout.plan(id);
+                match plan {
+                    Some(plan) => all.set(&path, plan.to_string()),
+                    None => all.delete(&path),
+                }
+            });
+            match self.hold.commit(transaction).await {
+                Err(error) if error.kind() == ErrorKind::TooLarge && batch.len() > 1 => {
+                    let (first, second) = batch.split_at(batch.len() / 2);
+                    batches.extend([second, first]);
+                }
+                written => drop(written?),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! One shard on one member: takes the shard's lock, runs the work under it, and does so again until the
+//! shard is taken away. Each slot is a task of its own, so that no shard waits for another.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, error};
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, backoff, now, sleep, unless};
+use zk_recipes_core::{Error, ErrorKind, Hold, LossReason, Result};
+use zk_recipes_lock::Mutex;
+
+use crate::{Shard, Shards, WorkEnd, WorkError};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// Also the length of a run after which earlier failures are forgotten.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub(crate) type Work =
+    Box<dyn Fn(Shard) -> BoxFuture<'static, Result<(), WorkError>> + Send + Sync>;
+
+/// What all the slots of one member share.
+pub(crate) struct Job {
+    pub(crate) shards: Shards,
+    pub(crate) id: String,
+    pub(crate) work: Work,
+}
+
+pub(crate) struct Slot {
+    pub(crate) job: Arc<Job>,
+    pub(crate) index: u32,
+    /// The count cannot change while this node exists, so it must outlast the work.
+    pub(crate) id_node: Arc<OwnedNode>,
+    pub(crate) drain: CancellationToken,
+}
+
+impl Slot {
+    /// Returns when the shard has been drained and released, or with an error that ends the member.
+    pub(crate) async fn run(self) -> Result<()> {
+        let Job { shards: Shards { client, layout, .. }, id, .. } = &*self.job;
+        let lock = Mutex::new(client, layout.shard(self.index))
+            .with_identity(id)
+            .for_recipe("lock-", HoldOptions::new("shard"));
+        let mut pauses = backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
+        while let Some(locked) = self.unless_draining(lock.lock()).await {
+            match locked {
+                // The member's session has ended, and it will join again with new slots.
+                Ok(guard) if guard.session().id() != self.id_node.session().id() => break,
+                Ok(guard) => {
+                    let began = now(client);
+                    let end = self.work(&guard).await;
+                    self.report(&end);
+                    unless(ErrorKind::HoldLost, guard.release().await)?;
+                    match end {
+                        WorkEnd::Lost(reason @ LossReason::NodeUnreadable) => {
+                            let error = Error::new(ErrorKind::NotAuthorized, "own", lock.path());
+                            return Err(error.because(reason));
+                        }
+                        WorkEnd::Failed(_) | WorkEnd::Panicked(_)
+                            if now(client) - began < LONGEST_PAUSE => {}
+                        _ => pauses.reset(),
+                    }
+                }
+                // The first member of a large fleet is given more than one session can hold. Others will come.
+                Err(error) if error.kind() == ErrorKind::TooLarge => {
+                    error!(path = lock.path(), "cannot take a shard yet: {error}");
+                }
+                Err(error) => return Err(error),
+            }
+            self.unless_draining(pauses.pause()).await;
+        }
+        Ok(())
+    }
+
+    /// Runs the work once. It has been dropped by the time that this returns.
+    async fn work(&self, hold: &Hold) -> WorkEnd {
+        let Job { shards, work, .. } = &*self.job;
+        let shard = Shard { index: self.index, hold: hold.clone(), drain: self.drain.clone() };
+        let overdue = async {
+            self.drain.cancelled().await;
+            sleep(&shards.client, shards.drain_limit).await;
+        };
+        let run = async {
+            tokio::select! {
+                biased;
+                output = hold.while_held(async { work(shard).await }) => match output {
+                    Ok(Err(error)) if hold.is_held() => WorkEnd::Failed(error),
+                    Ok(Ok(())) if hold.is_held() => WorkEnd::Finished,
+                    _ => WorkEnd::Lost(hold.lost().await),
+                },
+                () = overdue => WorkEnd::Stopped,
+            }
+        };
+        let caught = AssertUnwindSafe(run).catch_unwind().await;
+        caught.unwrap_or_else(|panic| WorkEnd::Panicked(message(panic.as_ref())))
+    }
+
+    fn report(&self, end: &WorkEnd) {
+        let (shards, index) = (&self.job.shards, self.index);
+        let path = &shards.layout.root;
+        match end {
+            // Core has logged a loss already.
+            WorkEnd::Finished | WorkEnd::Lost(_) => debug!(path, index, "{end}"),
+            _ => error!(path, index, cause = end.to_string(), "releasing a shard"),
+        }
+        // A panic here would otherwise end the slot, and leave its shard with no owner.
+        if let Some(report) = &shards.report
+            && catch_unwind(AssertUnwindSafe(|| report(index, end))).is_err()
+        {
+            error!(path, index, "on_work_end panicked");
+        }
+    }
+
+    async fn unless_draining<T>(&self, step: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.drain.cancelled() => None,
+            output = step => Some(output),
+        }
+    }
+}
+
+fn message(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<&str>().copied();
+    text.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message").to_owned()
+}
