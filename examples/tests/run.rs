@@ -33,14 +33,15 @@ impl Example {
         Ok(tokio::time::timeout(Duration::from_secs(90), self.lines.next_line()).await??)
     }
 
-    async fn until(&mut self, words: &str) -> Result<()> {
-        while !self
-            .next_line()
-            .await?
-            .with_context(|| format!("it never said {words:?}"))?
-            .contains(words)
-        {}
-        Ok(())
+    /// Gives the next line with these words.
+    async fn until(&mut self, words: &str) -> Result<String> {
+        loop {
+            let line =
+                self.next_line().await?.with_context(|| format!("it never said {words:?}"))?;
+            if line.contains(words) {
+                return Ok(line);
+            }
+        }
     }
 
     async fn terminate(self) -> Result<String> {
@@ -82,10 +83,27 @@ async fn singleton_job() -> Result<()> {
     first.until("report sent").await?;
     let mut second = Example::start(env!("CARGO_BIN_EXE_singleton_job"), &hosts)?;
     second.until("standing").await?;
-    first.until("report begun").await?;
-    assert!(first.terminate().await?.ends_with("report sent\nhanded over\n"));
-    second.until("report sent").await?;
+    let last = first.until("report begun").await?;
+    let rest = first.terminate().await?;
+    assert!(rest.ends_with("report sent\nhanded over\n"));
+    // The second leads from the middle of the first's last tick.
+    let last = rest.lines().rfind(|line| line.contains("report begun")).unwrap_or(&last);
+    let tick = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
+    assert!(tick(&second.until("report begun").await?) > tick(last));
     second.terminate().await.map(drop)
+}
+
+#[tokio::test]
+async fn sharded_workers() -> Result<()> {
+    let program = env!("CARGO_BIN_EXE_sharded_workers");
+    let story = Example::start(program, &shared_hosts().await?)?.finish().await?;
+    assert!(
+        story.contains("ada has [0, 1, 2, 3]\n  bob has [6, 7, 8, 9]\n  cy has [4, 5, 10, 11]")
+            && story.contains("drain\n  ada has [0, 1, 2, 3, 6, 7]\n  cy has [4, 5, 8, 9, 10, 11]")
+            && story.ends_with("cy has drained and left\n"),
+        "{story}"
+    );
+    Ok(())
 }
 
 #[tokio::test]

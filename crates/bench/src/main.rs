@@ -7,6 +7,7 @@ mod curator;
 mod ours;
 mod report;
 mod scaling;
+mod shards;
 
 use std::path::PathBuf;
 
@@ -18,7 +19,7 @@ use crate::bed::Bed;
 /// Measures zk-recipes beside Apache Curator.
 #[derive(Parser)]
 struct Args {
-    /// Only the workloads whose names contain this; "scaling" and "costs" are the last two tables
+    /// Only the workloads whose names contain this; "scaling", "shards" and "costs" are the last tables
     #[arg(default_value = "")]
     filter: String,
     /// Tiny sizes, to check that it runs; the figures mean nothing
@@ -49,6 +50,9 @@ async fn run(args: Args) -> Result<()> {
     }
     if "scaling".contains(&args.filter) {
         scaling::run(&bed).await?;
+    }
+    if "shards".contains(&args.filter) {
+        shards::run(&bed).await?;
     }
     if "costs".contains(&args.filter) {
         costs::run(&bed).await?;

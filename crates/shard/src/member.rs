@@ -4,12 +4,13 @@
 //! leaves the session alive moves no shard: each slot just takes its lock again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
-use tracing::info;
+use tracing::{info, warn};
 use zk_recipes_core::recipe::{OwnedNode, Session, run_again, spawn};
 use zk_recipes_core::{Error, ErrorKind, Result, path};
 
@@ -62,24 +63,43 @@ impl Member {
     /// Is a member on one session. It returns only with an error.
     async fn serve(&self, session: Session) -> Result<()> {
         let Job { shards, id, .. } = &*self.job;
-        let Shards { layout, count, grace, .. } = shards;
+        let layout = &shards.layout;
         self.swap_id_node(None);
         let id_node = Arc::new(member_id::claim(&session, &path::join(&layout.ids(), id)).await?);
         self.swap_id_node(Some(Arc::clone(&id_node)));
-        count::agree(&session, layout, *count).await?;
-        let name = Presence { count: *count, grace: *grace, id }.name();
-        let mut presence = session.create_unique(&layout.members(), &name, "").await?;
+        count::agree(&session, layout, shards.count).await?;
+        let presence = self.announce(&session).await?;
         info!(path = layout.root, id, session = %session.id(), "joined");
 
-        let cause = tokio::select! {
+        tokio::select! {
             biased;
-            gone = member_id::defend(&id_node) => gone.map(|()| "its id's node was deleted")?,
-            gone = presence.deleted() => gone.map(|()| "its node was deleted")?,
-            gone = self.follow_plan(&id_node) => gone.map(|()| "its plan was deleted or spoilt")?,
+            gone = member_id::defend(&id_node) => gone?,
+            Err(error) = self.stay(presence, &id_node) => return Err(error),
             Err(error) = planner::take_turns(shards, id) => return Err(error),
-        };
-        info!(path = layout.root, id, "joining again: {cause}");
-        Err(run_again(Error::new(ErrorKind::HoldLost, "join", &layout.root).because(cause)))
+        }
+        warn!(path = layout.root, id, "joining again, since the node for its id was deleted");
+        let error = Error::new(ErrorKind::HoldLost, "join", &layout.root);
+        Err(run_again(error.because("the node for its id was deleted")))
+    }
+
+    /// Makes the node that tells the planner of this member.
+    async fn announce(&self, session: &Session) -> Result<OwnedNode> {
+        let Job { shards: Shards { layout, count, grace, .. }, id, .. } = &*self.job;
+        let name = Presence { count: *count, grace: *grace, id }.name();
+        session.create_unique(&layout.members(), &name, "").await
+    }
+
+    /// Follows its plan, and asks for a new one if that or its own node goes.
+    async fn stay(&self, mut presence: OwnedNode, id_node: &Arc<OwnedNode>) -> Result<Infallible> {
+        loop {
+            tokio::select! {
+                biased;
+                gone = presence.deleted() => gone?,
+                gone = self.follow_plan(id_node) => gone?,
+            }
+            // The new node comes before the old one goes, or the planner could delete the plan again.
+            presence = self.announce(id_node.session()).await?;
+        }
     }
 
     /// Keeps one slot for each shard of the plan. Returns if there was a plan and is none now.

@@ -69,7 +69,7 @@ impl Planner<'_> {
                 listed = changed => listed?,
                 Some(()) = OptionFuture::from(next_due) => names.clone(),
             };
-            // A member whose plan is deleted or spoilt joins again, so a newcomer's is always read.
+            // A member whose plan is deleted or spoilt makes a new node, so each new node's plan is read.
             let newcomers = listed.difference(&names).filter_map(|name| Presence::parse(name));
             unread.extend(newcomers.map(|member| member.id.to_owned()));
             self.read(std::mem::take(&mut unread)).await?;

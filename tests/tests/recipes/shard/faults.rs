@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use zk_recipes::lock::Mutex;
 use zk_recipes::shard::Shards;
 use zk_recipes::{ErrorKind, LossReason, Transaction};
@@ -104,20 +105,24 @@ async fn the_fleet_recovers_from_any_node_that_is_deleted_or_spoilt() -> Result<
 #[tokio::test]
 async fn losing_each_reply_of_a_join_in_turn() -> Result<()> {
     let rig = Rig::new().await?;
-    let (client, proxy) = rig.proxied().await?;
-    for skip in 0.. {
+    // Each has a client of its own, since one that keeps losing its connection waits ever longer.
+    let losing = async |skip: usize| {
+        let (client, proxy) = rig.proxied().await?;
         let (fleet, path) = (Fleet::default(), rig.at(&skip.to_string()));
         proxy.lose_reply_after(skip);
         let a = fleet.join(Shards::new(&client, &path, 1), "a");
         fleet.until(&[("a", 1)]).await?;
-        let is_past_the_end = proxy.is_armed();
+        let was_lost = !proxy.is_armed();
         proxy.disarm();
         a.leave().await?;
         for folder in ["ids", "members", "planner", "owners/0"] {
             rig.until_children(&format!("{path}/{folder}"), 0).await?;
         }
-        if is_past_the_end {
-            assert!(skip > 10);
+        anyhow::Ok(was_lost)
+    };
+    for first in (0..).step_by(10) {
+        if try_join_all((first..first + 10).map(&losing)).await?.contains(&false) {
+            assert!(first > 0);
             break;
         }
     }

@@ -107,10 +107,6 @@ impl Fleet {
         self.0.lock().unwrap().working[&index].1.clone()
     }
 
-    pub fn shards_of(&self, id: &str) -> Vec<u32> {
-        self.owners().into_iter().filter(|(_, owner)| owner == id).map(|(index, _)| index).collect()
-    }
-
     /// Waits until each member works on this many shards, and nobody on any other.
     pub async fn until(&self, split: &[(&str, usize)]) -> Result<()> {
         let is_reached = async || {
