@@ -3,6 +3,7 @@
 pub mod history;
 mod peer;
 mod polls;
+mod process;
 mod rig;
 mod tls;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub use anyhow::Result;
 pub use peer::Peer;
 pub use polls::{cancel_at, is_pending};
+pub use process::{inner_argument, rerun};
 pub use rig::{Rig, SHORT_SESSION, connect_with, reconnected};
 pub use tls::{certificates, tls_server};
 use zk_recipes::ErrorKind;

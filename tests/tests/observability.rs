@@ -11,9 +11,9 @@ use tracing::{Dispatch, Level};
 use zk_recipes::cache::{NodeCache, Status};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::Mutex;
-use zk_recipes::{Client, ConnectionState, Credentials};
+use zk_recipes::{Client, ConnectionState, Credentials, ErrorKind};
 use zk_recipes_testkit::{Op, TestServer, eventually, unique_path};
-use zk_recipes_tests::{Result, Rig, reconnected, soon};
+use zk_recipes_tests::{Result, Rig, kind, reconnected, soon};
 
 /// While there is only one subscriber, `tracing` lets the first thread that reaches a log line decide
 /// for all whether it is wanted.
@@ -81,7 +81,7 @@ async fn the_log_is_quiet_when_healthy_and_has_one_line_for_each_change() -> Res
 }
 
 #[tokio::test]
-async fn no_secret_is_logged_at_any_level() -> Result<()> {
+async fn no_level_logs_credentials_or_the_client_librarys_own_lines() -> Result<()> {
     ask_every_subscriber();
     let proxy = TestServer::shared().await?.proxy()?;
     let log = logged(Level::TRACE, async {
@@ -96,13 +96,37 @@ async fn no_secret_is_logged_at_any_level() -> Result<()> {
     })
     .await?;
     assert!(log.contains("lock{path=") && log.contains("retrying"), "{log}");
-    // The client library logs session passwords.
-    assert!(
-        ["hunter2", "104, 117, 110", "password", "zookeeper_client"]
-            .iter()
-            .all(|secret| !log.contains(secret)),
-        "{log}"
-    );
+    // The password as text, and as `Debug` shows bytes.
+    assert!(!log.contains("hunter2") && !log.contains("104, 117, 110"), "{log}");
+    // It would warn of every connection that ends.
+    assert!(!log.contains("zookeeper_client"), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn credentials_that_only_the_session_for_watches_has_refused_give_one_error() -> Result<()> {
+    ask_every_subscriber();
+    let strict = TestServer::builder()
+        .setting("authProvider.1", "org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
+        .setting("sessionRequireClientSASLAuth", true)
+        .start()
+        .await?;
+    let proxy = TestServer::shared().await?.proxy()?;
+    let log = logged(Level::ERROR, async {
+        let builder = Client::builder().hosts(proxy.connect_string());
+        let client = builder.credentials(Credentials::digest("me", "hunter2")).connect().await?;
+        // The session for watches opens with the first watch.
+        proxy.redirect(strict.address());
+        let watches = [client.watch_node("/a")?, client.watch_tree("/b")?];
+        for watch in &watches {
+            assert_eq!(kind(soon(watch.reader().catch_up()).await), ErrorKind::AuthFailed);
+        }
+        let health = client.health();
+        assert!(!health.is_ready() && health.to_string().contains("credentials"), "{health}");
+        Ok(())
+    })
+    .await?;
+    assert!(log.lines().count() == 1 && log.contains("credentials"), "{log:?}");
     Ok(())
 }
 

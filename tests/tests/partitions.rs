@@ -193,7 +193,9 @@ async fn a_holder_that_was_frozen_knows_on_its_first_look() -> Result<()> {
 #[tokio::test]
 async fn holds_last_through_a_rolling_restart_and_end_without_a_quorum() -> Result<()> {
     let _alone = alone().await;
-    let ensemble = TestEnsemble::start().await?;
+    // The default session then has two ticks, the fewest that a server grants.
+    let ensemble =
+        TestEnsemble::start_with(TestServer::builder().setting("tickTime", 5000)).await?;
     let client = Client::connect(ensemble.connect_string()).await?;
     let holds = take_all(&client, "/held").await?;
     for server in ensemble.servers() {

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use zk_recipes::cache::NodeCache;
 use zk_recipes::lock::Mutex;
 use zk_recipes::{
     Acl, AuthId, Client, ClientBuilder, ConnectionState, Credentials, ErrorKind, Permission, Tls,
 };
 use zk_recipes_testkit::{Proxy, TestServer, unique_path};
-use zk_recipes_tests::{Result, Rig, SHORT_SESSION, certificates, kind, soon, tls_server};
+use zk_recipes_tests::{
+    Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, rerun, soon, tls_server,
+};
 
 const PASSWORD: &str = "hunter2-secret";
 
@@ -179,5 +182,17 @@ async fn servers_that_require_tls_and_mutual_tls() -> Result<()> {
             refusal(by_name().tls(being("stranger")?)).await;
         }
     }
+    Ok(())
+}
+
+/// A process can choose its provider only once, so this needs a process of its own.
+#[tokio::test]
+async fn the_application_can_still_choose_its_crypto_provider() -> Result<()> {
+    let Some(folder) = inner_argument() else {
+        return rerun(&certificates()?.path().to_string_lossy(), &[]).await;
+    };
+    let read = |name: &str| std::fs::read_to_string(format!("{folder}/{name}"));
+    Tls::trusting(&read("ca.pem")?)?.with_identity(&read("me.pem")?, &read("me.key")?)?;
+    assert!(aws_lc_rs::default_provider().install_default().is_ok(), "one was chosen already");
     Ok(())
 }

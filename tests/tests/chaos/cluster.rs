@@ -5,14 +5,18 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
-use zk_recipes_testkit::{Proxy, TestEnsemble};
+use zk_recipes_testkit::{Direction, Proxy, TestEnsemble};
 use zk_recipes_tests::{Peer, Result, history};
+
+const KINDS_OF_FAULT: u8 = 15;
 
 pub struct Cluster {
     pub ensemble: TestEnsemble,
     pub workers: Vec<Worker>,
     history: NamedTempFile,
     stopped_servers: Vec<usize>,
+    /// The kinds of fault that have yet to take their turn, so that a short run has all of them.
+    deck: Vec<u8>,
 }
 
 pub struct Worker {
@@ -25,7 +29,13 @@ pub struct Worker {
 impl Cluster {
     pub async fn start() -> Result<Self> {
         let (ensemble, history) = (TestEnsemble::start().await?, NamedTempFile::new()?);
-        Ok(Self { ensemble, workers: Vec::new(), history, stopped_servers: Vec::new() })
+        Ok(Self {
+            ensemble,
+            workers: Vec::new(),
+            history,
+            stopped_servers: Vec::new(),
+            deck: Vec::new(),
+        })
     }
 
     pub fn add_worker(&mut self, name: String, seed: u64) -> Result<()> {
@@ -55,8 +65,12 @@ impl Cluster {
     pub async fn strike(&mut self, random: &mut fastrand::Rng) -> Result<&'static str> {
         let (server, index, detail) =
             (random.usize(..3), random.usize(..self.workers.len()), random.u64(..));
+        if self.deck.is_empty() {
+            self.deck.extend(0..KINDS_OF_FAULT);
+        }
+        let kind = self.deck.swap_remove(random.usize(..self.deck.len()));
         let worker = &self.workers[index];
-        let (name, fault): (_, fn(&Proxy)) = match random.u8(..12) {
+        let (name, fault): (_, fn(&Proxy)) = match kind {
             0 => ("silent worker", Proxy::silence),
             1 => ("cut worker", Proxy::cut),
             2 => ("slow worker", |link| link.delay(Duration::from_millis(400))),
@@ -95,6 +109,20 @@ impl Cluster {
                 )
                 .await
                 .map_or("no quorum", |_| "deposed leader"));
+            }
+            11 => ("deaf worker", |link| link.hold(Direction::ToClient)),
+            12 => {
+                self.ensemble.hold(server, (server + 1 + detail as usize % 2) % 3);
+                return Ok("one-way stall between servers");
+            }
+            // A backlog arrives, and the answers to it do not.
+            13 => {
+                let (from, to) = (server, (server + 1 + detail as usize % 2) % 3);
+                self.ensemble.hold(from, to);
+                tokio::time::sleep(Duration::from_millis(500 + detail % 3000)).await;
+                self.ensemble.hold(to, from);
+                self.ensemble.release(from, to);
+                return Ok("stall that changes direction");
             }
             _ => {
                 self.ensemble.isolate(server);

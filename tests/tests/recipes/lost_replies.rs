@@ -1,3 +1,4 @@
+use zk_recipes::recipe::unless;
 use zk_recipes::{CreateMode, ErrorKind, Transaction};
 use zk_recipes_testkit::{Op, eventually};
 use zk_recipes_tests::{Result, Rig, is_pending, kind};
@@ -98,5 +99,23 @@ async fn a_repeated_delete_spares_a_node_that_was_created_anew() -> Result<()> {
         .await?;
     deleting.await?;
     assert_eq!(rig.admin.get(&rig.path).await?.value, "new");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_update_does_not_create_again_what_a_peer_has_deleted() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    proxy.lose_reply(Op::Create);
+    let mut updating = Box::pin(client.update(&rig.path, |_| Ok("once".to_owned())));
+    // The update is polled only until its create has been sent.
+    tokio::select! {
+        biased;
+        sent = eventually("it is sent", async || !proxy.is_armed()) => sent?,
+        _ = &mut updating => unreachable!("it reads again only after a pause"),
+    }
+    eventually("the peer deletes it", async || rig.admin.delete(&rig.path).await.is_ok()).await?;
+    unless(ErrorKind::OutcomeUnknown, updating.await)?;
+    assert_eq!(rig.admin.exists(&rig.path).await?, None, "it was applied twice");
     Ok(())
 }
