@@ -70,3 +70,23 @@ async fn within_patience<T>(what: &str, future: impl Future<Output = T>) -> Resu
         .await
         .map_err(|_| Error(format!("waited {PATIENCE:?} in vain until {what}")))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Proxy, TestEnsemble, TestServer};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_paused_clock_gets_an_error_that_points_to_the_simulator() {
+        let unused = crate::port::Port::reserve().unwrap();
+        let errors = [
+            TestServer::start().await.unwrap_err(),
+            TestServer::shared().await.unwrap_err(),
+            TestEnsemble::start().await.unwrap_err(),
+            Proxy::start(unused.address).unwrap_err(),
+        ];
+        for error in errors.map(|error| error.to_string()) {
+            assert!(error.contains("paused") && error.contains("zk-recipes-sim"), "{error}");
+        }
+        assert!(super::eventually("it needs no server", async || true).await.is_ok());
+    }
+}
