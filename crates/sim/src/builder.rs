@@ -14,11 +14,12 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Version {
-    /// 3.4.13, which has no containers, TTL nodes, persistent watches or multi-reads.
+    /// 3.4.14, which has no containers, TTL nodes, persistent watches or multi-reads, and checks no ACL
+    /// for watch events.
     V3_4,
-    /// 3.8.0, where a connection's later watch on a path replaces one of another kind.
+    /// 3.8.4, where a connection's later watch on a path replaces one of another kind.
     V3_8,
-    /// 3.9.3, which keeps both, and checks ACLs for `exists` and for watch events.
+    /// 3.9.3, which keeps both, and checks the ACL for `exists`.
     V3_9,
 }
 
@@ -45,7 +46,7 @@ impl std::error::Error for Error {}
 /// nodes enabled.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct SimulationBuilder(Settings);
+pub struct SimulationBuilder(pub(crate) Settings);
 
 impl Default for SimulationBuilder {
     fn default() -> Self {

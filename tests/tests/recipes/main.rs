@@ -5,6 +5,7 @@ mod cache;
 mod cache_blind_spots;
 mod cache_credentials;
 mod cache_model;
+mod conformance;
 mod connection;
 mod counter;
 mod discovery;

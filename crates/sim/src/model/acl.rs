@@ -7,6 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use zk_recipes_core::transport::ErrorCode;
 use zk_recipes_core::{Acl, AuthId, Credentials, Permission};
 
+use crate::Version;
+
 /// The identities that credentials prove, or `None` if one is of a scheme that the model lacks.
 pub(super) fn identities(credentials: &[Credentials]) -> Option<Arc<[AuthId]>> {
     let mut identities = Vec::new();
@@ -36,11 +38,20 @@ pub(super) fn check(
 }
 
 /// The list that the server stores for the one that a client gives.
-pub(super) fn resolve(acl: &[Acl], identities: &[AuthId]) -> Result<Arc<[Acl]>, ErrorCode> {
+pub(super) fn resolve(
+    acl: &[Acl],
+    identities: &[AuthId],
+    version: Version,
+) -> Result<Arc<[Acl]>, ErrorCode> {
     let mut stored = Vec::with_capacity(acl.len());
-    for (index, entry) in acl.iter().enumerate() {
+    let mut acl: Vec<_> = acl.iter().collect();
+    if version == Version::V3_4 {
+        // It puts the client's own identities last, and not in the place of `auth`.
+        acl.sort_by_key(|entry| entry.scheme() == "auth");
+    }
+    for (index, &entry) in acl.iter().enumerate() {
         match (entry.scheme(), entry.id()) {
-            _ if acl[..index].contains(entry) => {}
+            _ if acl[..index].contains(&entry) => {}
             ("world", "anyone") => stored.push(entry.clone()),
             ("digest", id) if id.trim_end_matches(':').split(':').count() == 2 => {
                 stored.push(entry.clone())

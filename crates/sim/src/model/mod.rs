@@ -31,6 +31,8 @@ mod reads;
 mod server;
 mod serving;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod watchers;
 mod watches;

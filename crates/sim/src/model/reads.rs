@@ -33,7 +33,7 @@ impl Reader<'_> {
             Request::GetAcl(path) => {
                 let entry = self.tree.entry(path)?;
                 let may = |wanted| acl::check(&entry.acl, wanted, self.identities);
-                let value = if self.version == Version::V3_4 || may(Permission::ADMIN).is_ok() {
+                let value = if may(Permission::ADMIN).is_ok() {
                     entry.acl.to_vec()
                 } else {
                     may(Permission::READ)?;

@@ -55,7 +55,7 @@ impl World {
                 let may_read = |client: &Served| {
                     acl::check(&change.acl, Permission::READ, &client.identities).is_ok()
                 };
-                if self.settings.version < Version::V3_9
+                if self.settings.version == Version::V3_4
                     || self.servers[server].clients.get(&socket).is_some_and(may_read)
                 {
                     let event = Message::Event(change.kind, Arc::clone(&change.path));

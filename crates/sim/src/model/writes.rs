@@ -58,7 +58,7 @@ impl Draft {
             }),
             Request::Multi(writes) => self.transaction(writes, identities),
             Request::SetAcl(path, list, version) => {
-                let list = acl::resolve(list, identities)?;
+                let list = acl::resolve(list, identities, self.version)?;
                 let entry = self.tree.entry(path)?;
                 acl::check(&entry.acl, Permission::ADMIN, identities)?;
                 check_version(entry.stored.aversion, *version)?;
@@ -147,7 +147,7 @@ impl Draft {
             return Err(ErrorCode::BAD_ARGUMENTS);
         }
         let parent_path = &path[..path.rfind('/').ok_or(ErrorCode::BAD_ARGUMENTS)?.max(1)];
-        let list = acl::resolve(list, identities)?;
+        let list = acl::resolve(list, identities, self.version)?;
         let parent = self.tree.entry(parent_path)?;
         acl::check(&parent.acl, Permission::CREATE, identities)?;
         let number = parent.stored.cversion;
