@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug_span};
-use zk_recipes_core::recipe::{Reader, spawn};
+use zk_recipes_core::recipe::{Reader, now, spawn};
 use zk_recipes_core::{Bytes, Client, Error, ErrorKind, Result, Updates};
 
 use crate::engine::{Engine, Waiter};
@@ -24,6 +24,7 @@ struct Shared<T> {
     path: String,
     snapshots: watch::Receiver<Snapshot<T>>,
     revision: Arc<AtomicU64>,
+    client: Client,
     reader: Reader,
     waiters: mpsc::UnboundedSender<Waiter>,
     _engine: AbortOnDropHandle<()>,
@@ -40,7 +41,15 @@ impl<T: Value> Cache<T> {
             .run(arriving)
             .instrument(debug_span!("cache", path));
         let _engine = AbortOnDropHandle::new(spawn(client, engine));
-        Ok(Self(Arc::new(Shared { path, snapshots, revision, reader, waiters, _engine })))
+        Ok(Self(Arc::new(Shared {
+            client: client.clone(),
+            path,
+            snapshots,
+            revision,
+            reader,
+            waiters,
+            _engine,
+        })))
     }
 
     /// The current contents as [`Added`](Change::Added), then the status once it has loaded, and then
@@ -87,12 +96,20 @@ impl<T> Cache<T> {
 
     /// Whether it can be believed now.
     pub fn status(&self) -> Status {
-        self.0.snapshots.borrow().status
+        let published = self.0.snapshots.borrow().status;
+        self.checked(published)
     }
 
     /// Its contents and status now.
     pub fn snapshot(&self) -> Snapshot<T> {
-        self.0.snapshots.borrow().clone()
+        let published = self.0.snapshots.borrow().clone();
+        Snapshot { status: self.checked(published.status), ..published }
+    }
+
+    /// Straight after the process was frozen, the cache's task has not yet noticed how far behind it is.
+    fn checked(&self, published: Status) -> Status {
+        let is_behind = || now(&self.0.client) >= self.0.reader.current_until();
+        if published == Status::Live && is_behind() { Status::Stale } else { published }
     }
 
     /// A number that rises whenever the contents change, before any reader can see the change.

@@ -3,11 +3,17 @@
 //! A watch says only which paths have changed. The engine collects those paths, reads them in one batch
 //! into its [`Replica`], and publishes the result. After a reconnect it reads everything, as events may
 //! have been missed. In between it runs the [`Audit`], for the changes that no watch reports.
+//!
+//! What it has published is as current as the watch was when the engine last took all of its events.
+//! Once that is half a session timeout ago, the cache is stale.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
-use zk_recipes_core::recipe::{now, random, sleep};
+use zk_recipes_core::recipe::{Instant, Reader, now, random, sleep, timeout};
 use zk_recipes_core::{Client, Result, Watch, WatchEvent};
 
 use crate::Value;
@@ -16,12 +22,18 @@ use crate::publisher::Publisher;
 use crate::replica::Replica;
 use crate::scope::Scope;
 
+/// How often a cache that is busy or behind publishes its progress, and looks at its status.
+const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+
 /// Answered once the cache is live and has published every event that its watch has queued.
 pub(crate) type Waiter = oneshot::Sender<()>;
 
 pub(crate) struct Engine<T> {
     client: Client,
     watch: Watch,
+    reader: Reader,
+    /// Until when the published nodes count as live, if the engine takes no more events.
+    live_until: Instant,
     replica: Replica<T>,
     state: State,
     audit: Audit,
@@ -49,6 +61,8 @@ impl<T: Value> Engine<T> {
         let audit = Audit::new(now(client), random(client));
         Self {
             client: client.clone(),
+            reader: watch.reader(),
+            live_until: Instant::default(),
             watch,
             replica,
             state: State::Disconnected,
@@ -60,29 +74,59 @@ impl<T: Value> Engine<T> {
     pub(crate) async fn run(mut self, mut arriving: mpsc::UnboundedReceiver<Waiter>) {
         let mut waiters = Vec::<Waiter>::new();
         loop {
+            let has_backlog = self.take_events();
             let is_following = matches!(self.state, State::Following(_));
-            let (client, audit_at) = (&self.client, self.audit.due_at(&self.replica));
+            let (client, began) = (&self.client, now(&self.client));
+            let look_at =
+                if self.live_until > began { self.live_until } else { began + PROGRESS_EVERY };
+            let wake_at = look_at.min(self.audit.due_at(&self.replica));
             tokio::select! {
                 biased;
+                () = tokio::task::coop::consume_budget(), if has_backlog => {}
                 event = self.watch.next() => match event {
                     Some(event) => self.note(event),
                     None => return,
                 },
                 Some(waiter) = arriving.recv() => waiters.push(waiter),
-                () = async { sleep(client, audit_at - now(client)).await }, if is_following => {}
+                () = async { sleep(client, wake_at - began).await }, if is_following => {}
             }
             // Waiters are taken first, so that the events that were queued before them are read too.
             waiters.extend(std::iter::from_fn(|| arriving.try_recv().ok()));
-            while let Some(event) = self.watch.try_next() {
-                self.note(event);
+            let current_until = self.reader.current_until();
+            if is_following && !has_backlog && matches!(self.state, State::Following(_)) {
+                // Until a moment ago there was nothing to read.
+                self.live_until = current_until;
             }
-            if self.read().await {
-                self.publisher.live(&self.replica.nodes);
-                waiters.drain(..).for_each(|waiter| waiter.send(()).unwrap_or_default());
+            self.take_events();
+            let is_read = self.read().await;
+            if is_read {
+                // Events that came during the read are the only ones that it does not cover.
+                let current_now = self.reader.current_until();
+                self.live_until = current_until;
+                if !self.take_events() && matches!(self.state, State::Following(_)) {
+                    self.live_until = current_now;
+                }
+                self.publisher.publish(&self.replica.nodes, now(&self.client) < self.live_until);
             } else {
+                self.live_until = Instant::default();
                 self.publisher.stale();
-                waiters.retain(|waiter| !waiter.is_closed());
             }
+            if now(&self.client) < self.live_until {
+                waiters.drain(..).for_each(|waiter| waiter.send(()).unwrap_or_default());
+            }
+            waiters.retain(|waiter| !waiter.is_closed());
+        }
+    }
+
+    /// Notes the events that are waiting, and says whether anything has to be read.
+    fn take_events(&mut self) -> bool {
+        while let Some(event) = self.watch.try_next() {
+            self.note(event);
+        }
+        match &self.state {
+            State::Disconnected => false,
+            State::Reloading => true,
+            State::Following(changed) => !changed.is_empty(),
         }
     }
 
@@ -90,7 +134,7 @@ impl<T: Value> Engine<T> {
         match (event, &mut self.state) {
             (WatchEvent::Live, _) => self.state = State::Reloading,
             (WatchEvent::Stale, _) => {
-                self.state = State::Disconnected;
+                (self.state, self.live_until) = (State::Disconnected, Instant::default());
                 self.publisher.stale();
             }
             (
@@ -106,20 +150,41 @@ impl<T: Value> Engine<T> {
     /// Reads what is due, and says whether the replica is up to date. After a failed read the watch
     /// sends `Live` when it is time to try again.
     async fn read(&mut self) -> bool {
-        let read = match std::mem::replace(&mut self.state, State::Disconnected) {
+        let state = std::mem::replace(&mut self.state, State::Disconnected);
+        let Self { client, replica, audit, publisher, live_until, .. } = self;
+        let progress = Arc::clone(&replica.progress);
+        let mut reading = match state {
             State::Disconnected => return false,
-            State::Reloading => Box::pin(self.replica.reload()).await,
-            State::Following(changed) => Box::pin(self.follow(changed)).await,
+            State::Reloading => replica.reload().boxed(),
+            State::Following(changed) => follow(client, replica, audit, changed).boxed(),
         };
+        let read = loop {
+            let left = Some(*live_until - now(client)).filter(|left| !left.is_zero());
+            let pause = left.unwrap_or(PROGRESS_EVERY).min(PROGRESS_EVERY);
+            if let Some(read) = timeout(client, pause, &mut reading).await {
+                break read;
+            }
+            let is_live = now(client) < *live_until;
+            match progress.take(publisher.has_loaded()) {
+                Some(nodes) => publisher.publish(&nodes, is_live),
+                None if is_live => {}
+                None => publisher.stale(),
+            }
+        };
+        progress.take(false);
         if read.is_ok() {
             self.state = State::Following(BTreeSet::new());
         }
         read.is_ok()
     }
+}
 
-    /// The audit's time is checked on every round, so that a steady flow of events cannot starve it.
-    async fn follow(&mut self, changed: BTreeSet<String>) -> Result<()> {
-        self.replica.refresh(changed.into_iter().collect(), |_, _| {}).await?;
-        self.audit.run_if_due(&mut self.replica, now(&self.client)).await
-    }
+async fn follow<T: Value>(
+    client: &Client,
+    replica: &mut Replica<T>,
+    audit: &mut Audit,
+    changed: BTreeSet<String>,
+) -> Result<()> {
+    replica.refresh(changed.into_iter().collect(), |_, _| {}).await?;
+    audit.run_if_due(replica, now(client)).await
 }

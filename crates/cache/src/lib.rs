@@ -32,6 +32,9 @@
 //!
 //! - **Disconnects and expiry.** It turns [`Stale`](Status::Stale) and keeps its contents. When a
 //!   server is back it reads everything again, and subscribers get just the differences.
+//! - **Live means at most half a session timeout behind.** A cache that cannot keep up with the writes,
+//!   or with its link, turns `Stale` and goes on publishing what it has read. The exceptions are changes
+//!   that an ACL hides, and a server that has been deposed as leader and does not know it yet.
 //! - **Bad nodes.** One that does not decode, or may not be read, has an [error](Entry::error) and
 //!   keeps its last good value. It stops nothing else.
 //! - **Cancel safety.** Any future may be dropped. Dropping the last clone of a cache and the last of
@@ -57,6 +60,7 @@ mod cache;
 mod changes;
 mod engine;
 mod entry;
+mod progress;
 mod publisher;
 mod replica;
 mod scope;

@@ -30,8 +30,13 @@ impl<T> Publisher<T> {
         (self.snapshots.subscribe(), Arc::clone(&self.revision))
     }
 
-    pub(crate) fn live(&mut self, nodes: &Nodes<T>) {
-        self.meter.record(Status::Live, nodes.len());
+    /// Publishes `nodes`, as live or else as stale.
+    pub(crate) fn publish(&mut self, nodes: &Nodes<T>, is_live: bool) {
+        let status = if is_live { Status::Live } else { Status::Stale };
+        if !is_live {
+            self.stale();
+        }
+        self.meter.record(status, nodes.len());
         // Swapped, so that the old nodes are freed outside the lock that readers take.
         let mut nodes = nodes.clone();
         self.snapshots.send_if_modified(|snapshot| {
@@ -40,8 +45,12 @@ impl<T> Publisher<T> {
                 std::mem::swap(&mut snapshot.nodes, &mut nodes);
                 self.revision.fetch_add(1, Ordering::Release);
             }
-            std::mem::replace(&mut snapshot.status, Status::Live) != Status::Live || has_changed
+            std::mem::replace(&mut snapshot.status, status) != status || has_changed
         });
+    }
+
+    pub(crate) fn has_loaded(&self) -> bool {
+        self.snapshots.borrow().status != Status::Loading
     }
 
     pub(crate) fn stale(&mut self) {

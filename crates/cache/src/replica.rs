@@ -1,7 +1,7 @@
 //! A cache's working copy of its nodes, and the reads that bring it up to date.
 //!
 //! Only the engine sees it, so it may be half updated. Readers get a snapshot once a batch of reads is
-//! complete. Every read goes through the watch's connection, so any later change comes as an event.
+//! complete, and during one that takes long. Every read goes through the watch's connection, so any later change comes as an event.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use zk_recipes_core::recipe::Reader;
 use zk_recipes_core::{ErrorKind, Node, Result, path};
 
+use crate::progress::Progress;
 use crate::scope::Scope;
 use crate::snapshot::{Nodes, below};
 use crate::{Entry, Value};
@@ -16,6 +17,7 @@ use crate::{Entry, Value};
 pub(crate) struct Replica<T> {
     scope: Scope,
     reader: Reader,
+    pub(crate) progress: Arc<Progress<T>>,
     /// Changed in place, so that it shares all that is unchanged with earlier snapshots.
     pub(crate) nodes: Nodes<T>,
     /// Nodes that may not be read, and so cannot be listed either.
@@ -24,7 +26,13 @@ pub(crate) struct Replica<T> {
 
 impl<T: Value> Replica<T> {
     pub(crate) fn new(scope: Scope, reader: Reader) -> Self {
-        Self { scope, reader, nodes: Nodes::new(), denied: BTreeSet::new() }
+        Self {
+            scope,
+            reader,
+            progress: Arc::default(),
+            nodes: Nodes::new(),
+            denied: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn root(&self) -> &str {
@@ -136,6 +144,7 @@ impl<T: Value> Replica<T> {
     }
 
     fn store(&mut self, path: &str, read: Result<Node>) {
+        self.progress.offer(&self.nodes);
         let is_held = match &read {
             Ok(_) => self.scope.holds_root || path != self.scope.root,
             Err(error) if error.kind() == ErrorKind::NoNode => false,

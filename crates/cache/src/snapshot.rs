@@ -19,9 +19,9 @@ pub(crate) type Nodes<T> = OrdMap<Arc<str>, Entry<T>>;
 pub enum Status {
     /// The first load has not finished, so it is empty.
     Loading,
-    /// It follows the server.
+    /// It follows the server, and is less than half a session timeout behind.
     Live,
-    /// It holds what was last known: ZooKeeper is out of reach, or the cache has stopped.
+    /// It holds what was last known: ZooKeeper is out of reach, or the cache has fallen behind or stopped.
     Stale,
 }
 

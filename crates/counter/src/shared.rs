@@ -109,6 +109,21 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
         Ok(is_written)
     }
 
+    /// Replaces the value by what `change` makes of it, and gives the new one. Unlike a loop of
+    /// [`try_set`](Self::try_set), the tasks of one client do not compete: see [`Client::update`].
+    ///
+    /// # Errors
+    ///
+    /// `NoNode` if the node has been deleted, and those of `Client::update`.
+    pub async fn update(&self, mut change: impl FnMut(T) -> T) -> Result<T> {
+        let absent = || Error::new(ErrorKind::NoNode, "update", self.copy.path());
+        let changed =
+            self.client.update(self.copy.path(), |old| old.map(&mut change).ok_or_else(absent));
+        let value = changed.await?;
+        self.refresh().await;
+        Ok(value)
+    }
+
     /// Whether the copy follows the server.
     pub fn status(&self) -> Status {
         self.copy.status()

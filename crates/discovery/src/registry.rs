@@ -1,9 +1,8 @@
 //! Registers services and looks them up, in Curator's layout. A registration is a [`PersistentNode`]
 //! that holds the instance's JSON, and following a service is a cache of its node's children.
 
-use futures_util::future::join_all;
 use zk_recipes_cache::PathChildrenCache;
-use zk_recipes_core::recipe::unless;
+use zk_recipes_core::recipe::{decode, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Json, Result, path};
 
 use crate::{PersistentNode, ServiceInstance, ServiceProvider, payload};
@@ -89,23 +88,11 @@ impl ServiceRegistry {
     /// Reads a service's instances once.
     #[doc(alias = "queryForInstances")]
     pub async fn instances(&self, name: &str) -> Result<Listing> {
-        let service = self.path_of(name)?;
-        let paths: Vec<_> = self
-            .sorted_children(&service)
-            .await?
-            .iter()
-            .map(|id| path::join(&service, id))
-            .collect();
-        let mut listing = Listing::default();
-        for read in join_all(paths.iter().map(|path| self.client.get_as(path))).await {
-            match unless(ErrorKind::NoNode, read) {
-                Ok(node) => listing.instances.extend(node.map(|node| node.value)),
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::BadData | ErrorKind::NotAuthorized) =>
-                {
-                    listing.unreadable.push(error);
-                }
-                Err(error) => return Err(error),
+        let (service, mut listing) = (self.path_of(name)?, Listing::default());
+        for (id, node) in self.client.get_children(&service, |_| true).await? {
+            match node.and_then(|node| decode(&path::join(&service, &id), node.value)) {
+                Ok(instance) => listing.instances.push(instance),
+                Err(error) => listing.unreadable.push(error),
             }
         }
         Ok(listing)

@@ -1,9 +1,12 @@
-//! Reads an election without standing in it. The candidates are a mutex's contenders, so this lists them as
-//! the mutex does, and lists them again whenever a watch on their path reports a change.
+//! Reads an election without standing in it. The candidates are a mutex's contenders. Nothing can join
+//! ahead of one, so a leader that is still there still leads, and a change needs a read of one node only.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, PoisonError};
 
 use futures_util::stream;
 use zk_recipes_core::recipe::unless;
-use zk_recipes_core::{Client, ErrorKind, Result, Updates, Watch, WatchEvent};
+use zk_recipes_core::{Client, ErrorKind, Node, Result, Updates, Watch, WatchEvent, path};
 use zk_recipes_lock::{Contender, Mutex};
 
 /// Shows who leads a [`LeaderLatch`](crate::LeaderLatch) or [`LeaderSelector`](crate::LeaderSelector),
@@ -30,6 +33,8 @@ use zk_recipes_lock::{Contender, Mutex};
 pub struct LeaderObserver {
     client: Client,
     line: Mutex,
+    /// The node of the leader that was last seen.
+    last_leader: Arc<std::sync::Mutex<Option<Contender>>>,
 }
 
 /// The candidates of an election at one time.
@@ -52,12 +57,24 @@ impl Election {
 impl LeaderObserver {
     /// Observes the election at `path`.
     pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { client: client.clone(), line: Mutex::new(client, path) }
+        Self { client: client.clone(), line: Mutex::new(client, path), last_leader: Arc::default() }
     }
 
     /// The leader, if anyone stands. It reads the leader's node and no other candidate's.
     pub async fn leader(&self) -> Result<Option<Contender>> {
-        self.line.holder().await
+        let last_leader = || self.last_leader.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = last_leader().clone();
+        if let Some(last) = last
+            && let Some(node) = unless(ErrorKind::NoNode, self.client.get(&last.node).await)?
+            && node.stat.czxid == last.stat.czxid
+        {
+            return Ok(
+                Contender::line_up(Vec::from_iter(Contender::from_node(last.node, &node))).pop()
+            );
+        }
+        let leader = self.line.holder().await?;
+        last_leader().clone_from(&leader);
+        Ok(leader)
     }
 
     /// The leader, and then those who would follow it.
@@ -73,46 +90,62 @@ impl LeaderObserver {
     /// `InvalidInput` for a bad path. An item is an error if the election may not be read.
     pub fn changes(&self) -> Result<Updates<Result<Election>>> {
         let watch = self.client.watch_children(self.line.path())?;
-        let changes = Changes {
-            observer: self.clone(),
-            watch,
-            reported: None,
-            is_live: false,
-            must_read: false,
-        };
+        let (path, candidates) = (self.line.path().to_owned(), BTreeMap::new());
+        let changes = Changes { path, watch, candidates, due: Due::Nothing, reported: None };
         Ok(Updates::new(stream::unfold(changes, async |mut changes| {
             Some((changes.next().await?, changes))
         })))
     }
 }
 
-/// The state of one [`LeaderObserver::changes`] stream.
+/// The state behind [`LeaderObserver::changes`].
 struct Changes {
-    observer: LeaderObserver,
+    path: String,
     watch: Watch,
+    /// By the paths of their nodes.
+    candidates: BTreeMap<String, Contender>,
+    due: Due,
     reported: Option<Election>,
-    is_live: bool,
-    /// Whether to read again without waiting for an event.
-    must_read: bool,
+}
+
+/// What has to be read.
+enum Due {
+    /// The watch is not live, so reading would be in vain.
+    Nothing,
+    Everything,
+    Nodes(BTreeSet<String>),
 }
 
 impl Changes {
     async fn next(&mut self) -> Option<Result<Election>> {
         loop {
-            let first = if std::mem::take(&mut self.must_read) {
-                None
-            } else {
-                Some(self.watch.next().await?)
-            };
-            for event in first.into_iter().chain(std::iter::from_fn(|| self.watch.try_next())) {
-                self.is_live = event != WatchEvent::Stale;
+            let first = self.watch.next().await?;
+            for event in std::iter::once(first).chain(std::iter::from_fn(|| self.watch.try_next()))
+            {
+                match (event, &mut self.due) {
+                    (WatchEvent::Live, _) => self.due = Due::Everything,
+                    (WatchEvent::Stale, _) => self.due = Due::Nothing,
+                    (
+                        WatchEvent::Created(node)
+                        | WatchEvent::Changed(node)
+                        | WatchEvent::Deleted(node),
+                        Due::Nodes(nodes),
+                    ) if node != self.path => drop(nodes.insert(node)),
+                    _ => {}
+                }
             }
-            let stale = Election { is_live: false, ..self.reported.clone().unwrap_or_default() };
             let election = match self.read().await {
-                Ok(Some(participants)) => Election { participants, is_live: true },
-                Ok(None) => stale,
+                Ok(true) => {
+                    let participants =
+                        Contender::line_up(self.candidates.values().cloned().collect());
+                    Election { participants, is_live: true }
+                }
                 Err(error) if error.kind() == ErrorKind::Closed => return None,
-                Err(error) => return Some(Err(error)),
+                Err(error) if error.kind() != ErrorKind::Unavailable => {
+                    self.due = Due::Everything;
+                    return Some(Err(error));
+                }
+                _ => Election { is_live: false, ..self.reported.clone().unwrap_or_default() },
             };
             if self.reported.as_ref() != Some(&election) {
                 return Some(Ok(self.reported.insert(election).clone()));
@@ -120,24 +153,37 @@ impl Changes {
         }
     }
 
-    /// `None` if ZooKeeper is out of reach. The watch learns that before the read gives up, so both are
-    /// waited for.
-    async fn read(&mut self) -> Result<Option<Vec<Contender>>> {
-        let mut reading = std::pin::pin!(self.observer.participants());
-        while self.is_live {
-            tokio::select! {
-                biased;
-                read = &mut reading => {
-                    let read = unless(ErrorKind::Unavailable, read)?;
-                    self.must_read |= read.is_none();
-                    return Ok(read);
-                }
-                event = self.watch.next() => {
-                    self.is_live = event.is_some_and(|event| event != WatchEvent::Stale);
-                    self.must_read = self.is_live;
-                }
+    /// Reads what is due, and says whether the candidates are up to date.
+    async fn read(&mut self) -> Result<bool> {
+        let (reader, mut failure) = (self.watch.reader(), None);
+        let nodes = match std::mem::replace(&mut self.due, Due::Nothing) {
+            Due::Nothing => return Ok(false),
+            Due::Nodes(nodes) => nodes.into_iter().collect(),
+            Due::Everything => {
+                let mut listing = Ok(Vec::new());
+                reader.children_many(vec![self.path.clone()], |_, names| listing = names).await?;
+                self.candidates.clear();
+                let names = unless(ErrorKind::NoNode, listing)?.unwrap_or_default();
+                names.iter().map(|name| path::join(&self.path, name)).collect()
             }
-        }
-        Ok(None)
+        };
+        let note = |node: String, read: Result<Node>| {
+            self.candidates.remove(&node);
+            match unless(ErrorKind::NoNode, read) {
+                Ok(found) => {
+                    let candidate =
+                        found.and_then(|found| Contender::from_node(node.clone(), &found));
+                    self.candidates.extend(candidate.map(|candidate| (node, candidate)));
+                }
+                // Other data may be kept under the path, and only a numbered node can be a candidate.
+                Err(error) if node.ends_with(|last: char| last.is_ascii_digit()) => {
+                    failure = Some(error)
+                }
+                Err(_) => {}
+            }
+        };
+        reader.get_many(nodes, note).await?;
+        self.due = Due::Nodes(BTreeSet::new());
+        failure.map_or(Ok(true), Err)
     }
 }

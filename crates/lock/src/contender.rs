@@ -6,7 +6,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use zk_recipes_core::recipe::{Scope, unless};
-use zk_recipes_core::{Client, ErrorKind, Result, Stat, path};
+use zk_recipes_core::{Client, ErrorKind, Node, Result, Stat, path};
 
 use crate::order;
 
@@ -31,6 +31,34 @@ pub struct Contender {
     pub stat: Stat,
 }
 
+impl Contender {
+    /// For recipes that read a line themselves: the contender that the child at `path` is, if it is one.
+    pub fn from_node(path: String, node: &Node) -> Option<Self> {
+        let name = path::split(&path).1;
+        order::split(name)
+            .filter(|_| order::has_known_marker(name) || node.stat.ephemeral_owner != 0)?;
+        Some(Self {
+            identity: String::from_utf8_lossy(&node.value).into_owned(),
+            is_holder: false,
+            is_reader: order::is_reader(name),
+            stat: node.stat,
+            node: path,
+        })
+    }
+
+    /// Puts all the contenders of one path in order, and marks the holders among them.
+    pub fn line_up(mut contenders: Vec<Self>) -> Vec<Self> {
+        let number =
+            |contender: &Self| order::split(&contender.node).map_or(0, |(_, number)| number);
+        let anchor = contenders.first().map_or(0, number);
+        // Distances from one of them keep their order where the numbers themselves wrap.
+        contenders.sort_by_key(|it| (number(it).wrapping_sub(anchor), it.is_reader));
+        let holders = contenders.iter().take_while(|contender| contender.is_reader).count().max(1);
+        contenders.iter_mut().enumerate().for_each(|(place, it)| it.is_holder = place < holders);
+        contenders
+    }
+}
+
 /// Keeps those of `names`, which all end in a number, that are contenders.
 pub(crate) async fn among(
     client: &Client<impl Scope>,
@@ -50,13 +78,15 @@ pub(crate) async fn among(
 
 /// All contenders, first in line first.
 pub(crate) async fn list(client: &Client, parent: &str) -> Result<Vec<Contender>> {
-    let names = numbered_children(client, parent).await?;
-    let reads = stream::iter(names).map(|name| read(client, parent, name));
-    let found: Vec<_> = reads.buffered(IN_FLIGHT).try_collect().await?;
-    let mut contenders: Vec<_> = found.into_iter().flatten().collect();
-    let readers = contenders.iter().take_while(|contender| contender.is_reader).count();
-    contenders.iter_mut().take(readers.max(1)).for_each(|contender| contender.is_holder = true);
-    Ok(contenders)
+    let mut contenders = Vec::new();
+    for (name, node) in client.get_children(parent, |name| order::split(name).is_some()).await? {
+        match node {
+            Ok(node) => contenders.extend(Contender::from_node(path::join(parent, &name), &node)),
+            Err(error) if is_contender(client, parent, &name).await? => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(Contender::line_up(contenders))
 }
 
 /// The first in line, without reading those behind it.
@@ -88,11 +118,6 @@ async fn read(client: &Client, parent: &str, name: String) -> Result<Option<Cont
         return Ok(None);
     }
     let node = path::join(parent, &name);
-    Ok(unless(ErrorKind::NoNode, client.get(&node).await)?.map(|found| Contender {
-        node,
-        identity: String::from_utf8_lossy(&found.value).into_owned(),
-        is_holder: false,
-        is_reader: order::is_reader(&name),
-        stat: found.stat,
-    }))
+    Ok(unless(ErrorKind::NoNode, client.get(&node).await)?
+        .and_then(|found| Contender::from_node(node, &found)))
 }

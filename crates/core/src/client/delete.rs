@@ -148,7 +148,7 @@ impl<S: Scope> Delete<S> {
             }
         }
         let deleted = if self.recursive {
-            delete_tree(self.client.config(), connection, full, self.version).await
+            delete_tree(&self.client, connection, full, self.version).await
         } else {
             connection.delete(full, self.version).await
         };

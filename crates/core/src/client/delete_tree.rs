@@ -1,10 +1,11 @@
 //! Deletes a subtree: lists it level by level, then deletes it from the bottom in batches.
+//! The listings go on the session for watches, since any one of them may be huge.
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
-use super::Config;
 use super::bulk::{IN_FLIGHT, read_all, take_batch};
+use super::{Client, Config, Scope};
 use crate::session::{Answer, Connection, Fault};
 use crate::transport::{Read, Response, Write};
 use crate::types::{Error, ErrorKind, path};
@@ -14,13 +15,14 @@ const PASSES: usize = 1000;
 const DELETES_PER_REQUEST: usize = 500;
 
 pub(super) async fn delete_tree(
-    config: &Config,
+    client: &Client<impl Scope>,
     connection: &Connection,
     root: &str,
     version: Option<i32>,
 ) -> Answer<()> {
+    let config = client.config();
     for _ in 0..PASSES {
-        let (mut paths, unlisted) = walk(config, connection, root).await?;
+        let (mut paths, unlisted) = walk(config, &client.bulk_connection().await?, root).await?;
         let batches =
             std::iter::from_fn(|| Some(take_batch(config, &mut paths, DELETES_PER_REQUEST)));
         let version_of = |path: &str| version.filter(|_| path == root);

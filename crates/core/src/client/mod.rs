@@ -6,6 +6,8 @@
 mod attempts;
 mod builder;
 mod bulk;
+mod bulk_reads;
+mod combiner;
 mod config;
 mod create;
 mod delete;
@@ -14,6 +16,7 @@ mod new_node;
 mod read;
 mod scope;
 mod set;
+mod swap;
 mod transaction;
 mod update;
 mod watch_session;
@@ -62,6 +65,7 @@ struct Shared {
     config: Config,
     main: Supervisor,
     watches: OnceLock<WatchSession>,
+    combiners: combiner::Combiners,
     closing: CancellationToken,
     _close_when_dropped: DropGuard,
 }
@@ -93,8 +97,14 @@ impl Client {
         let closing = CancellationToken::new();
         let main = Supervisor::connect(&config.settings, closing.clone()).await?;
         let _close_when_dropped = closing.clone().drop_guard();
-        let shared =
-            Shared { config, main, watches: OnceLock::new(), closing, _close_when_dropped };
+        let shared = Shared {
+            config,
+            main,
+            watches: OnceLock::new(),
+            combiners: Default::default(),
+            closing,
+            _close_when_dropped,
+        };
         let client = Self { shared: Arc::new(shared), scope: AnySession };
         client.create_namespace().await?;
         Ok(client)

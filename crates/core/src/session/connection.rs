@@ -39,6 +39,8 @@ pub(crate) struct ConnectionInfo {
     /// The size of write that its link has shown that it carries without delaying a heartbeat.
     pub(super) largest_quick_write: AtomicUsize,
     pub(super) large_write_turn: tokio::sync::Mutex<()>,
+    /// When the latest request was sent that has been to the leader and back.
+    pub(super) synced_at: Mutex<Instant>,
     pub(super) last_poll: Mutex<Instant>,
     pub(super) ended: CancellationToken,
 }
@@ -150,6 +152,11 @@ impl ConnectionInfo {
 
     pub(crate) async fn ended(&self) {
         self.ended.cancelled().await;
+    }
+
+    /// Every change that the leader had made before this time has been reported to the connection's watches.
+    pub(crate) fn synced_at(&self) -> Instant {
+        *lock(&self.synced_at)
     }
 
     /// How many bytes of requests and replies may be in flight now.

@@ -79,6 +79,7 @@ pub(super) fn start(opened: Opened) -> Connection {
         window: admission.window().into(),
         largest_quick_write: 0.into(),
         large_write_turn: Default::default(),
+        synced_at: Mutex::default(),
         last_poll: Mutex::new(runtime.now()),
         ended: CancellationToken::new(),
     });
@@ -234,11 +235,14 @@ impl ConnectionTask {
         let reply_bytes = reply.as_ref().ok().map(Response::size);
         self.admission.complete(&request.share, reply_bytes, request.sent, now);
         self.info.window.store(self.admission.window(), SeqCst);
-        if reply.as_ref().err().is_none_or(has_gone_the_whole_way)
-            && let Some(until) = self.proof.record(request.reach, request.sent, now)
-        {
-            session.extend_lease(until);
-            self.admission.note_lease(until);
+        if reply.as_ref().err().is_none_or(has_gone_the_whole_way) {
+            if request.reach >= Reach::Leader {
+                *lock(&self.info.synced_at) = request.sent;
+            }
+            if let Some(until) = self.proof.record(request.reach, request.sent, now) {
+                session.extend_lease(until);
+                self.admission.note_lease(until);
+            }
         }
         if let (Err(_), Some(watch)) = (&reply, request.watch) {
             self.listeners.remove(&watch);

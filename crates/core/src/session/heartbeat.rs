@@ -6,6 +6,7 @@ use std::pin::pin;
 
 use super::lease::Schedule;
 use super::{Connection, Priority};
+use crate::transport::Request;
 
 /// Keeps the lease's proof going. It writes only while somebody uses the lease. Otherwise its syncs
 /// keep the proof one write short of complete, so that a lock's own create completes it.
@@ -36,10 +37,12 @@ pub(super) async fn keep_lease(connection: &Connection) -> Infallible {
     }
 }
 
-/// For a session that holds nothing. An unanswered sync ends the connection by its silence.
+/// For a session that holds nothing. An unanswered sync ends the connection by its silence, and an
+/// answered one shows that no event is still on its way.
 pub(super) async fn check_leader(connection: &Connection) -> Infallible {
     loop {
         connection.session.runtime.sleep(connection.session.timeout / 4).await;
-        let _ = connection.sync(Priority::Heartbeat).await;
+        // It does not wait, so that the server goes on hearing from us while it sends a long reply.
+        drop(connection.send(Priority::Heartbeat, Request::Sync));
     }
 }

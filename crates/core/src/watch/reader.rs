@@ -5,7 +5,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::task::Message;
 use crate::client::{Client, read_all};
 use crate::session::{Fault, Priority};
-use crate::transport::{Read, Response};
+use crate::transport::{Instant, Read, Response};
 use crate::types::{Error, ErrorKind, Node, Result};
 
 /// Reads many nodes at once on the connection of a [`Watch`](super::Watch), so that each later change
@@ -76,6 +76,15 @@ impl Reader {
                 return Ok(());
             }
         }
+    }
+
+    /// The time at which the events that have arrived so far would be half a session timeout behind the
+    /// leader. It moves on several times in each timeout, and falls behind if events come faster than
+    /// the link can carry them. It is in the past while there is no connection.
+    pub fn current_until(&self) -> Instant {
+        let connection =
+            self.client.watch_session().status().connection_now(None).and_then(Result::ok);
+        connection.map(|it| it.synced_at() + it.session.timeout / 2).unwrap_or_default()
     }
 
     /// For a watch that has ended: [`AuthFailed`](ErrorKind::AuthFailed) if that is why, and otherwise

@@ -1,0 +1,64 @@
+//! Reads of a size that nobody knows in advance. One reply cannot be split or paced, so a long listing
+//! goes on the session for watches, where it cannot hold up a heartbeat.
+
+use super::{Attempts, Client, Scope, read_all};
+use crate::session::{Answer, Connection, Fault, Priority};
+use crate::transport::{Read, Response};
+use crate::types::{ErrorKind, Node, Result, path, unless};
+
+/// Fewer children than this are not worth a second session.
+const MANY_CHILDREN: i32 = 1000;
+
+impl<S: Scope> Client<S> {
+    /// The names and nodes of those children of `path` that `keep` chooses by name, in the order of their
+    /// names. It takes a few requests however many there are, and cannot delay the client's locks.
+    ///
+    /// An absent `path` has no children. One that is deleted meanwhile is left out, and one that may not
+    /// be read has that error in place of its node.
+    pub async fn get_children(
+        &self,
+        path: &str,
+        keep: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Result<Node>)>> {
+        let Some(stat) = self.exists(path).await? else { return Ok(Vec::new()) };
+        let (config, keep) = (self.config(), &keep);
+        let full = &config.absolute(path);
+        let read = |main: Connection| async move {
+            let is_long = stat.num_children >= MANY_CHILDREN;
+            let connection = if is_long { self.bulk_connection().await? } else { main };
+            let names = connection.children(full).await?;
+            let paths = names.iter().filter(|name| keep(name)).map(|name| path::join(full, name));
+            let mut children = Vec::new();
+            let note = |child: String, read: Result<Response>| {
+                let node = match read {
+                    Ok(Response::Node(node)) => Ok(node),
+                    Err(error) if error.kind() != ErrorKind::NoNode => {
+                        Err(error.during("get", config.relative(&child)))
+                    }
+                    _ => return,
+                };
+                children.push((path::split(&child).1.to_owned(), node));
+            };
+            read_all(config, &connection, Read::Data, paths.collect(), note).await?;
+            if is_long {
+                self.watch_session().note_delivery();
+            }
+            Ok(children)
+        };
+        let read = Attempts::new(self, "list", path).read(read).await;
+        let mut children = unless(ErrorKind::NoNode, read)?.unwrap_or_default();
+        children.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        Ok(children)
+    }
+
+    /// A connection of the session for watches that shows all that this client has written.
+    pub(crate) async fn bulk_connection(&self) -> Answer<Connection> {
+        let (status, limit) =
+            (self.watch_session().status(), self.config().settings.connection_timeout);
+        let found = self.runtime().timeout(limit, status.connection(None)).await;
+        let connection = found.ok_or(Fault::Unsent)?.map_err(Fault::Refused)?;
+        // A sync would not do: a deposed leader answers it, and would list what is long out of date.
+        connection.empty_write(Priority::Normal).await?;
+        Ok(connection)
+    }
+}

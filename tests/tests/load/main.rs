@@ -1,0 +1,4 @@
+//! Load with no fault: a busy client slows down, and breaks nothing. Each test asserts counts.
+
+mod reading;
+mod updates;
