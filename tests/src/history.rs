@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 /// A hold takes up to this much of its resource. An exclusive one takes all.
 pub const CAPACITY: u32 = 12;
 
+/// How many shards the workers share. It does not divide evenly among them.
+pub const SHARDS: u32 = 10;
+
+/// How many worker ids there are, which is too few for all.
+pub const WORKER_IDS: u32 = 2;
+
 /// A stretch throughout which a holder's own `is_held()` was true. Later records of a hold extend it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sighting {

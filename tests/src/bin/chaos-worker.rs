@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::sync::{Arc, Mutex as StdMutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,9 +16,10 @@ use zk_recipes::cache::TreeCache;
 use zk_recipes::discovery::{ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::{ActiveStandby, LeaderLatch, LeaderSelector};
 use zk_recipes::lock::{Mutex, RwLock, Semaphore};
+use zk_recipes::shard::{Shard, Shards, WorkerIds};
 use zk_recipes::{Client, CreateMode, Hold, Transaction};
 use zk_recipes_tests::SHORT_SESSION;
-use zk_recipes_tests::history::{CAPACITY, Sighting, now};
+use zk_recipes_tests::history::{CAPACITY, SHARDS, Sighting, WORKER_IDS, now};
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 const WRITE_EVERY: Duration = Duration::from_millis(400);
@@ -26,6 +28,8 @@ struct Worker {
     client: Client,
     name: String,
     history: File,
+    /// The latest stretch of each shard that it has had.
+    shards: StdMutex<BTreeMap<u32, Shard>>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -34,11 +38,12 @@ async fn main() -> Result<()> {
     fastrand::seed(args[4].parse()?);
     let builder = Client::builder().hosts(&args[1]).session_timeout(SHORT_SESSION);
     let client = builder.connection_timeout(Duration::from_secs(300)).connect().await?;
-    let worker = Worker {
+    let worker = Arc::new(Worker {
         client,
         name: args[2].clone(),
         history: File::options().append(true).open(&args[3])?,
-    };
+        shards: StdMutex::default(),
+    });
     let mut input = BufReader::new(tokio::io::stdin()).lines();
     let outcome = if args.len() > 5 {
         tokio::select! { outcome = worker.hold_naively() => outcome, _ = input.next_line() => Ok(()) }
@@ -56,8 +61,8 @@ async fn main() -> Result<()> {
 }
 
 impl Worker {
-    async fn run(&self, mut is_asked: impl AsyncFnMut() -> bool) -> Result<()> {
-        let Self { client, name, .. } = self;
+    async fn run(self: &Arc<Self>, mut is_asked: impl AsyncFnMut() -> bool) -> Result<()> {
+        let Self { client, name, .. } = &**self;
         let registry = ServiceRegistry::new(client, "/services");
         let (cache, peers) =
             (TreeCache::<String>::new(client, "/data")?, registry.follow("worker")?);
@@ -84,16 +89,45 @@ impl Worker {
                     .collect();
                 let peers: Vec<_> =
                     peers.snapshot().iter().map(|entry| entry.name().to_owned()).collect();
+                let mut shards = self.shards.lock().unwrap().clone();
+                shards.retain(|_, shard| !shard.is_draining());
+                let shards: Vec<_> = shards.into_keys().collect();
                 println!(
                     "{}",
-                    json!({ "leads": candidacy.is_leader(), "data": data, "peers": peers })
+                    json!({ "leads": candidacy.is_leader(), "shards": shards, "data": data, "peers": peers })
                 );
                 if !is_asked().await {
                     return Ok(());
                 }
             }
         };
-        tokio::select! { failure = lead => failure, outcome = contend_and_report => outcome }
+        tokio::select! {
+            failure = lead => failure,
+            failure = self.own_shards() => failure,
+            outcome = contend_and_report => outcome,
+        }
+    }
+
+    /// A killed worker comes back under its name, and must not be refused for its own old node.
+    async fn own_shards(self: &Arc<Self>) -> Result<()> {
+        let worker = Arc::clone(self);
+        let work = move |shard: Shard| {
+            let worker = Arc::clone(&worker);
+            async move {
+                worker.shards.lock().unwrap().insert(shard.index(), shard.clone());
+                // It works on while it drains, so that a move that does not wait would show.
+                let drained = async {
+                    shard.draining().await;
+                    sleep(LOOK_EVERY * 4).await;
+                };
+                let resource = format!("shard-{}", shard.index());
+                tokio::select! {
+                    () = worker.exclusively(&resource, &shard, Duration::MAX) => {}
+                    () = drained => {}
+                }
+            }
+        };
+        Ok(Shards::new(&self.client, "/shards", SHARDS).run(&self.name, work).await?)
     }
 
     async fn contend(&self) -> Result<()> {
@@ -139,7 +173,13 @@ impl Worker {
             self.exclusively("pair", &*pair.stand_by().await?, stay()).await;
             Ok(())
         };
+        let number = async || {
+            let id = WorkerIds::new(client, "/locks/ids", WORKER_IDS).acquire().await?;
+            self.exclusively(&format!("id-{}", id.number()), &id, stay()).await;
+            Ok(())
+        };
         tokio::try_join!(
+            repeat(number),
             repeat(lock),
             repeat(read_or_write),
             repeat(permit),

@@ -1,6 +1,7 @@
 //! Real worker processes on three servers, under random faults. `scripts/chaos` sets the length and seed.
 
 mod cluster;
+mod shards;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -11,13 +12,21 @@ use tokio::time::sleep;
 use zk_recipes::recipe::unless;
 use zk_recipes::{Client, ErrorKind};
 use zk_recipes_testkit::eventually;
-use zk_recipes_tests::history::{CAPACITY, Sighting, late_writes, violations};
+use zk_recipes_tests::history::{CAPACITY, SHARDS, Sighting, WORKER_IDS, late_writes, violations};
 use zk_recipes_tests::{Peer, Result, alone};
 
 use self::cluster::Cluster;
 
 const WORKERS: usize = 4;
-const FENCED: [&str; 5] = ["latch", "mutex", "pair", "rw", "selector"];
+
+/// The resources whose holders make fenced writes.
+fn fenced() -> impl Iterator<Item = String> {
+    let (shards, ids) = (0..SHARDS, 0..WORKER_IDS);
+    let single = ["latch", "mutex", "pair", "rw", "selector"].map(String::from).into_iter();
+    single
+        .chain(shards.map(|index| format!("shard-{index}")))
+        .chain(ids.map(|id| format!("id-{id}")))
+}
 
 fn setting(name: &str, default: u64) -> Result<u64> {
     std::env::var(name)
@@ -31,7 +40,7 @@ async fn the_promises_hold_under_chaos() -> Result<()> {
     let (seed, length) = (setting("SEED", 1)?, Duration::from_secs(setting("CHAOS_SECONDS", 50)?));
     let (mut random, mut cluster) = (fastrand::Rng::with_seed(seed), Cluster::start().await?);
     let admin = Client::connect(cluster.ensemble.connect_string()).await?;
-    for resource in FENCED {
+    for resource in fenced() {
         admin.create(&format!("/ledger/{resource}"), "").with_parents().await?;
     }
     for index in 0..WORKERS {
@@ -57,10 +66,11 @@ async fn the_promises_hold_under_chaos() -> Result<()> {
         unrest.is_ok()
     });
     settled.await.or(unrest).with_context(|| format!("seed {seed}"))?;
+    shards::check_moves(&mut cluster, &admin).await.with_context(|| format!("seed {seed}"))?;
 
     let holds = cluster.holds()?;
     let (mut found, mut writes) = (violations(&holds), 0);
-    for resource in FENCED {
+    for resource in fenced() {
         let ledger = admin.children(&format!("/ledger/{resource}")).await?;
         ensure!(!ledger.is_empty(), "{resource} was never held");
         writes += ledger.len();
@@ -92,7 +102,7 @@ async fn write_data(client: Client, mut random: fastrand::Rng) {
     }
 }
 
-/// There is one leader, every cache is right, and no node is orphaned.
+/// There is one leader, the shards are even, every cache is right, and no node is orphaned.
 async fn check_settled(cluster: &mut Cluster, admin: &Client) -> Result<()> {
     let children = async |path: &str| {
         unless(ErrorKind::NoNode, admin.children(path).await).map(Option::unwrap_or_default)
@@ -123,7 +133,7 @@ async fn check_settled(cluster: &mut Cluster, admin: &Client) -> Result<()> {
         "orphans among {locks:?} and {candidates:?}"
     );
     ensure!(admin.exists("/pair/active").await?.is_none(), "an orphaned active");
-    Ok(())
+    shards::even_split(cluster, &[]).await.map(drop)
 }
 
 #[tokio::test]
