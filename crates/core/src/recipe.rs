@@ -26,7 +26,7 @@
 //! Take time, randomness and tasks from the functions here, and not from `std` or `tokio`, and make
 //! every `select!` biased. A simulation can then skew the recipe's clock, freeze it, and replay it.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
@@ -52,6 +52,11 @@ pub fn spawn<T: Send + 'static>(
 /// The time on the client's clock, which runs on while the machine is suspended.
 pub fn now(client: &Client<impl Scope>) -> Instant {
     client.runtime().now()
+}
+
+/// The time of day, for times that other processes read. Unlike [`now`], it may jump either way.
+pub fn wall_clock(client: &Client<impl Scope>) -> SystemTime {
+    client.runtime().transport.wall_clock()
 }
 
 /// Sleeps by the client's clock.

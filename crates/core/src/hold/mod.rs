@@ -3,6 +3,7 @@
 
 mod cleanup;
 mod guard;
+mod in_transaction;
 mod node;
 mod own_watch;
 mod rerun;

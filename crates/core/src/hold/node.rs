@@ -26,7 +26,7 @@ pub struct OwnedNode {
 }
 
 impl OwnedNode {
-    fn new(cleanup: Cleanup, session: &Session, path: &str, czxid: i64) -> Self {
+    pub(super) fn new(cleanup: Cleanup, session: &Session, path: &str, czxid: i64) -> Self {
         Self { cleanup, watch: OwnWatch::new(session, path.to_owned(), czxid), lease: None }
     }
 
@@ -153,11 +153,7 @@ impl Session {
             return Ok(Some(OwnedNode::new(cleanup, self, path, occupant.czxid)));
         }
         cleanup.target = None;
-        if occupant.ephemeral_owner == 0 {
-            let cause = "a node that is not ephemeral is in the way, and would never go";
-            return Err(Error::new(ErrorKind::Conflict, "create", path).because(cause));
-        }
-        Ok(None)
+        yield_to(occupant, path)
     }
 
     /// Tries to create a node at a fixed path, and gives the stat of whichever is there afterwards.
@@ -252,4 +248,13 @@ impl Session {
         };
         Ok(OwnedNode::new(cleanup, self, path, stat.ok_or_else(deleted)?.czxid))
     }
+}
+
+/// What a claim gives when it finds another node at its path.
+pub(super) fn yield_to(occupant: Stat, path: &str) -> Result<Option<OwnedNode>> {
+    if occupant.ephemeral_owner == 0 {
+        let cause = "a node that is not ephemeral is in the way, and would never go";
+        return Err(Error::new(ErrorKind::Conflict, "create", path).because(cause));
+    }
+    Ok(None)
 }

@@ -65,6 +65,14 @@ impl Session {
         unless(ErrorKind::NoNode, self.attempts("watch", path).read(request).await)
     }
 
+    /// Lists a node's children and watches for a change to them. An absent node is not watched.
+    pub async fn children_and_watch(&self, path: &str) -> Result<Option<(Vec<String>, Trigger)>> {
+        let full = &self.client.config().resolve("watch", path)?;
+        let request =
+            |connection: Connection| async move { connection.children_and_watch(full).await };
+        unless(ErrorKind::NoNode, self.attempts("watch", path).read(request).await)
+    }
+
     /// Waits until `condition` makes something of the node's stat, which is `None` while it is absent.
     pub async fn wait_for_node<T>(
         &self,

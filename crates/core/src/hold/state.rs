@@ -35,7 +35,7 @@ pub(super) struct SharedState {
     began: Instant,
     loss: OnceLock<LossReason>,
     lost: CancellationToken,
-    cleanups: Mutex<Vec<Cleanup>>,
+    pub(super) cleanups: Mutex<Vec<Cleanup>>,
     freed: CancellationToken,
 }
 

@@ -141,13 +141,8 @@ impl<K> Hold<K> {
     /// [`Client::commit`](crate::Client::commit).
     pub async fn commit(&self, transaction: Transaction) -> Result<Vec<Outcome>> {
         let config = self.session().client().config();
-        let check = |path: &str, version| Write::Check { path: config.absolute(path), version };
-        let mut fences: Vec<_> = self.nodes().map(|node| check(node, None)).collect();
-        fences.extend(
-            self.state.options.fence.iter().map(|(path, version)| check(path, Some(*version))),
-        );
         let idempotent = transaction.idempotent;
-        let prepared = transaction.prepare(config, fences)?;
+        let prepared = transaction.prepare(config, self.fences())?;
         let mut attempts = self.session().attempts("commit", self.state.path());
         loop {
             let connection = match self.while_held(attempts.connection()).await {
@@ -181,6 +176,15 @@ impl<K> Hold<K> {
     /// The paths of its nodes.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.state.nodes.iter().map(|(path, _)| path.as_str())
+    }
+
+    /// The checks that only this holder passes.
+    pub(super) fn fences(&self) -> Vec<Write> {
+        let config = self.session().client().config();
+        let check = |path: &str, version| Write::Check { path: config.absolute(path), version };
+        let versions = self.state.options.fence.iter();
+        let versions = versions.map(|(path, version)| check(path, Some(*version)));
+        self.nodes().map(|node| check(node, None)).chain(versions).collect()
     }
 
     pub(super) fn error(&self, operation: &'static str, reason: LossReason) -> Error {

@@ -30,7 +30,7 @@ pub(crate) use self::connection::{Connection, PendingReply, Priority};
 pub(crate) use self::fault::{Answer, Fault};
 pub(crate) use self::lease::Epoch;
 pub(crate) use self::path_counts::Counted;
-pub(crate) use self::requests::created;
+pub(crate) use self::requests::{committed, created};
 pub(crate) use self::state::SessionState;
 pub(crate) use self::status::{Role, Status};
 pub(crate) use self::supervisor::Supervisor;

@@ -31,6 +31,11 @@ pub(crate) fn created(answer: Answer<Response>) -> Answer<(String, Option<Stat>)
     expect!(answer?, Response::Created(path, stat) => (path, stat))
 }
 
+/// What each step of a transaction did.
+pub(crate) fn committed(answer: Answer<Response>) -> Answer<Vec<Outcome>> {
+    expect!(answer?, Response::Outcomes(outcomes) => outcomes)
+}
+
 impl Connection {
     async fn call(&self, request: Request) -> Answer<Response> {
         self.send(Priority::Normal, request).await
@@ -106,6 +111,15 @@ impl Connection {
     }
 
     pub(crate) async fn commit(&self, writes: &[Write]) -> Answer<Vec<Outcome>> {
+        self.check_steps(writes)?;
+        if writes.is_empty() {
+            return Ok(Vec::new());
+        }
+        committed(self.call(Request::Multi(writes.to_vec())).await)
+    }
+
+    /// Refuses a transaction that this server cannot read.
+    pub(crate) fn check_steps(&self, writes: &[Write]) -> Answer<()> {
         for write in writes {
             match write {
                 Write::Create { .. } if self.version == ServerVersion::V3_4 => {
@@ -116,11 +130,7 @@ impl Connection {
                 _ => {}
             }
         }
-        if writes.is_empty() {
-            return Ok(Vec::new());
-        }
-        let response = self.call(Request::Multi(writes.to_vec())).await?;
-        expect!(response, Response::Outcomes(outcomes) => outcomes)
+        Ok(())
     }
 
     /// Refuses a mode that this server lacks, since it would close the connection over it.

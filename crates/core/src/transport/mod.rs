@@ -19,7 +19,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
@@ -40,7 +40,12 @@ pub trait Transport: Send + Sync + 'static {
     /// The time on a clock that never goes back, and runs on while the process is stopped.
     fn now(&self) -> Instant;
 
-    /// A timer that ends once that clock has advanced by `duration`.
+    /// The time of day, for times that other processes read. It may jump either way.
+    fn wall_clock(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    /// A timer that ends once [`now`](Self::now) has advanced by `duration`.
     fn sleep(&self, duration: Duration) -> Sleep;
 
     /// Random bits. No two clients may get the same, as node names are made from them.

@@ -80,6 +80,9 @@ pub enum ErrorKind {
     /// A counter is at the end of its range.
     #[error("overflow")]
     Overflow,
+    /// A queue is at its capacity.
+    #[error("the queue is full")]
+    Full,
 }
 
 /// A failure, with the operation and path that met it.
