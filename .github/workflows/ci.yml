@@ -28,7 +28,7 @@ jobs:
     container: rust:1.88-bookworm
     steps:
       - uses: actions/checkout@v4
-      - run: cargo check --locked -p zk-recipes-cli -p zk-recipes-barrier -p zk-recipes-counter -p zk-recipes-testkit
+      - run: cargo check --locked -p zk-recipes-cli -p zk-recipes-barrier -p zk-recipes-counter -p zk-recipes-queue -p zk-recipes-testkit
 
   # What users get: the newest versions that our requirements allow, and not those of Cargo.lock.
   newest-dependencies:

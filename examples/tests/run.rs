@@ -150,3 +150,18 @@ async fn shop() -> Result<()> {
     assert_eq!(registry.instances("shop").await?.instances, []);
     Ok(())
 }
+
+#[tokio::test]
+async fn job_queue() -> Result<()> {
+    let hosts = shared_hosts().await?;
+    let story = Example::start(env!("CARGO_BIN_EXE_job_queue"), &hosts)?.finish().await?;
+    for line in [
+        "a worker crashed while it held huge.png",
+        "huge.png is resized on try 1",
+        "remote.png is resized on try 2",
+        "dead letter: corrupt.png after 3 tries, because it is no image",
+    ] {
+        assert_eq!(story.matches(line).count(), 1, "{story}");
+    }
+    Ok(())
+}

@@ -148,6 +148,7 @@ public class Peer {
             case "create-null":
                 return client.create().creatingParentsIfNeeded().forPath(path, null);
             default:
+                if (command.startsWith("queue-")) return Queues.answer(client, command, path, args);
                 throw new IllegalArgumentException(command);
         }
     }

@@ -77,7 +77,7 @@ async fn compile() -> Result<String> {
     javac
         .args(["-nowarn", "-cp", CURATOR, "-d"])
         .arg(&classes)
-        .arg(Path::new(PEERS).join("Peer.java"));
+        .args(["Peer.java", "Queues.java"].map(|source| Path::new(PEERS).join(source)));
     let output = javac.output().await.context("cannot run javac; scripts/test installs it")?;
     ensure!(
         output.status.success(),

@@ -55,7 +55,7 @@ const WORKLOADS: [(Workload, &[&str], f64); 13] = [
 ];
 
 pub async fn run(bed: &Bed, filter: &str) -> Result<Vec<Row>> {
-    let (mut curator, mut all) = (Curator::start()?, Vec::new());
+    let (mut curator, mut all) = (Curator::start("Bench.java")?, Vec::new());
     println!("{}", Row::HEADER);
     for (workload, names, target) in WORKLOADS {
         if !names[0].to_lowercase().contains(&filter.to_lowercase()) {

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
 const CLASSPATH: &str = "/usr/share/java/curator-recipes.jar:/usr/share/java/slf4j-nop.jar";
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/java/Bench.java");
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/java");
 
 pub struct Curator {
     process: Child,
@@ -15,9 +15,9 @@ pub struct Curator {
 }
 
 impl Curator {
-    pub fn start() -> Result<Self> {
+    pub fn start(source: &str) -> Result<Self> {
         let mut java = Command::new("java");
-        java.args(["-Xms1g", "-cp", CLASSPATH, SOURCE])
+        java.args(["-Xms1g", "-cp", CLASSPATH, &format!("{SOURCES}/{source}")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut process = java.kill_on_drop(true).spawn().context("cannot run Java")?;

@@ -5,6 +5,7 @@ mod compare;
 mod costs;
 mod curator;
 mod ours;
+mod queues;
 mod report;
 mod scaling;
 mod shards;
@@ -44,9 +45,13 @@ async fn run(args: Args) -> Result<()> {
         return scaling::cache_and_report(hosts, &args.filter).await;
     }
     let bed = Bed::start(args.quick).await?;
-    let rows = compare::run(&bed, &args.filter).await?;
+    let mut rows = compare::run(&bed, &args.filter).await?;
+    rows.extend(queues::run(&bed, &args.filter).await?);
     if let Some(file) = &args.chart {
         std::fs::write(file, report::chart(&rows))?;
+    }
+    if "queue backlog".contains(&args.filter.to_lowercase()) {
+        queues::growth(&bed).await?;
     }
     if "scaling".contains(&args.filter) {
         scaling::run(&bed).await?;

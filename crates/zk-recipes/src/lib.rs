@@ -41,6 +41,8 @@
 //! | A node that stays while I run | [`discovery::PersistentNode`] | `discovery` |
 //! | To start or finish together | [`barrier::Barrier`], [`barrier::DoubleBarrier`] | `barrier` |
 //! | A shared number or value | [`counter::AtomicCounter`], [`counter::SharedValue`] | `counter` |
+//! | To hand out jobs, with retries | [`queue::Queue`], [`queue::Consumer`] | `queue` |
+//! | Jobs by priority, for later, or to cancel | [`queue::PriorityQueue`], [`queue::DelayQueue`], [`queue::IdQueue`] | `queue` |
 //! | Plain reads, writes and watches | [`Client`] | |
 //! | Something else | [`recipe`] | |
 //!
@@ -75,6 +77,7 @@
         feature = "discovery",
         feature = "leader",
         feature = "lock",
+        feature = "queue",
         feature = "shard",
         feature = "tls"
     )),
@@ -101,6 +104,9 @@ pub use zk_recipes_leader as leader;
 #[cfg(feature = "lock")]
 #[doc(inline)]
 pub use zk_recipes_lock as lock;
+#[cfg(feature = "queue")]
+#[doc(inline)]
+pub use zk_recipes_queue as queue;
 #[cfg(feature = "shard")]
 #[doc(inline)]
 pub use zk_recipes_shard as shard;

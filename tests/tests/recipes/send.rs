@@ -7,6 +7,7 @@ use zk_recipes::counter::{AtomicCounter, SharedCount};
 use zk_recipes::discovery::{GroupMember, ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::{ActiveStandby, LeaderLatch, LeaderObserver};
 use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
+use zk_recipes::queue::{IdQueue, Queue};
 use zk_recipes::{Bytes, Client, Transaction};
 use zk_recipes_tests::{Result, Rig};
 
@@ -35,6 +36,16 @@ async fn use_everything(hosts: String) -> Result<i64> {
         .await?
         .step_down()
         .await?;
+    let queue = Queue::<String>::new(client, "/queue");
+    queue.put("a").await?;
+    queue.take_timeout(long).await?.ack_with(Transaction::new()).await?;
+    queue.put("b").await?;
+    queue.pop().await?;
+    queue.put("c").await?;
+    queue.take().await?.fail("why").await?;
+    tokio::try_join!(queue.try_take(), queue.peek())?;
+    queue.consumer().run_until(async {}, async |_, _| anyhow::Ok(())).await?;
+    IdQueue::<String>::new(client, "/ids").remove("id").await?;
     let registry = ServiceRegistry::new(client, "/services");
     registry.register(ServiceInstance::new("api", "a", 1)).await?.set_enabled(false).await?;
     tokio::try_join!(registry.instances("api"), registry.provider("api"))?;

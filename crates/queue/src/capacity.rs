@@ -1,0 +1,89 @@
+//! Keeps a queue within its capacity without counting it before every put.
+//!
+//! After a count, a handle may use a small share of the free room for a short time. The share shrinks
+//! with the room, so that near the limit each put is counted. ZooKeeper cannot make a create depend on
+//! the count, so producers that race for the last places can each get one.
+
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use zk_recipes_core::recipe::{self, Instant};
+use zk_recipes_core::{Error, ErrorKind, Result};
+
+use crate::engine::{Engine, ensure};
+
+pub(crate) const PUTS_IN_FLIGHT: u32 = 64;
+const SHARE_OF_ROOM: usize = 64;
+const COUNT_LASTS: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Capacity {
+    /// How many more items may be put without a count, and until when.
+    allowance: Mutex<(usize, Instant)>,
+    in_flight: Semaphore,
+    /// Only the first of the puts that wait for room asks the server.
+    line: Mutex<()>,
+}
+
+impl Capacity {
+    pub(crate) fn new() -> Self {
+        let in_flight = Semaphore::new(PUTS_IN_FLIGHT as usize);
+        Self { allowance: Mutex::default(), in_flight, line: Mutex::default() }
+    }
+}
+
+impl Engine {
+    /// Waits for room for this many items. The caller keeps the permit until they are stored.
+    pub(crate) async fn admit(
+        &self,
+        items: usize,
+        patience: Duration,
+    ) -> Result<SemaphorePermit<'_>> {
+        let capacity = self.settings.capacity();
+        let refusal = |kind, cause| Error::new(kind, "put", &self.settings.path).because(cause);
+        if items > capacity {
+            let cause = format!("{items} items can never fit a capacity of {capacity}");
+            return Err(refusal(ErrorKind::InvalidInput, cause));
+        }
+        if let Some(permit) = self.try_admit(items).await? {
+            return Ok(permit);
+        }
+        // A watch would send the whole listing, at its longest, for each item that leaves.
+        let poll = async {
+            let _first = self.capacity.line.lock().await;
+            let mut pauses = recipe::backoff(&self.client, FIRST_PAUSE, LONGEST_PAUSE);
+            loop {
+                if let Some(permit) = self.try_admit(items).await? {
+                    return Ok(permit);
+                }
+                pauses.pause().await;
+            }
+        };
+        let admitted = match patience {
+            Duration::ZERO => None,
+            Duration::MAX => Some(poll.await),
+            _ => recipe::timeout(&self.client, patience, poll).await,
+        };
+        admitted
+            .unwrap_or_else(|| Err(refusal(ErrorKind::Full, format!("its capacity is {capacity}"))))
+    }
+
+    async fn try_admit(&self, items: usize) -> Result<Option<SemaphorePermit<'_>>> {
+        let Capacity { allowance, in_flight, .. } = &self.capacity;
+        let mut allowance = allowance.lock().await;
+        if allowance.0 >= items && self.now() < allowance.1 {
+            allowance.0 -= items;
+        } else {
+            // The count must include this handle's own puts.
+            drop(in_flight.acquire_many(PUTS_IN_FLIGHT).await);
+            let count = ensure(&self.client, &self.settings.path).await?;
+            let room = self.settings.capacity().checked_sub(count + items);
+            *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, self.now() + COUNT_LASTS);
+            if room.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(in_flight.acquire().await.ok())
+    }
+}

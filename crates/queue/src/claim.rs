@@ -1,0 +1,302 @@
+//! Claims an item: creates `<lock path>/<item's name>` as Curator does, which keeps other consumers out.
+//!
+//! The next holder's claim has the same path, so a claim alone cannot fence an ack. The transaction that
+//! creates it therefore writes the item again, unchanged, and the new version is this holder's alone.
+//!
+//! That needs the item to be read first. A consumer in a tight loop hides both steps: each ack travels
+//! with the claim of the next item and the read of the one after.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join;
+use tokio::sync::oneshot;
+use zk_recipes_core::recipe::{self, HoldOptions, Instant, OwnedNode, Session, unless};
+use zk_recipes_core::{Bytes, ErrorKind, Guard, Node, Result, Transaction, path};
+
+use crate::backlog::Fate;
+use crate::engine::{Engine, ensure};
+use crate::frame::{Note, unframe};
+use crate::layout::{Key, Layout};
+use crate::lock;
+use crate::scout::{Found, Search};
+
+/// A take that follows an ack within this time is part of a loop.
+const PROMPTLY: Duration = Duration::from_millis(5);
+/// How long an item that was read or claimed ahead waits for its taker.
+const LINGER: Duration = Duration::from_millis(20);
+/// How long a handle passes over an item that it may not or cannot handle, so as to get to the others.
+const PASS_OVER_MILLIS: i64 = 60_000;
+
+/// An item that was picked from the backlog. Dropping it tells the backlog of its fate.
+pub(crate) struct Pick {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) key: Key,
+    pub(crate) fate: Fate,
+    /// The session on which a claim may exist that Java consumers have run into.
+    pub(crate) claimed_on: Option<Session>,
+    /// Whether the claim showed that the server cannot create in a transaction.
+    pub(crate) is_on_3_4: bool,
+}
+
+/// An item that this process holds.
+pub(crate) struct Claim {
+    /// Before `pick`, so that the release has begun when the item is offered again.
+    pub(crate) guard: Guard,
+    pub(crate) pick: Pick,
+    pub(crate) contents: Contents,
+    pub(crate) since: Instant,
+}
+
+pub(crate) struct Contents {
+    pub(crate) node: Node,
+    /// The first is the one that is delivered. If the framing is bad, it is all of the data.
+    pub(crate) values: Vec<Bytes>,
+    pub(crate) is_well_framed: bool,
+    pub(crate) note: Option<Note>,
+}
+
+/// The work that is done ahead for a consumer in a loop.
+#[derive(Default)]
+pub(crate) struct Ahead {
+    acked_at: Option<Instant>,
+    is_looping: bool,
+    read: Option<(Key, Node, Instant)>,
+    /// Asks the task that claims ahead for its item.
+    claim: Option<oneshot::Sender<oneshot::Sender<Claim>>>,
+}
+
+impl Contents {
+    /// The note, unless it came with the data from another node.
+    pub(crate) fn own_note(&self) -> Option<&Note> {
+        self.note.as_ref().filter(|note| note.czxid == self.node.stat.czxid)
+    }
+}
+
+impl Pick {
+    pub(crate) fn pass_over(&mut self) {
+        self.fate = Fate::FreeAt(self.engine.wall_millis().saturating_add(PASS_OVER_MILLIS));
+    }
+}
+
+impl Drop for Pick {
+    fn drop(&mut self) {
+        let engine = &self.engine;
+        lock(&engine.backlog).settle(self.key.clone(), self.fate, engine.now());
+        if self.fate != Fate::Done {
+            engine.changed.notify_waiters();
+        }
+        if let Some(session) = self.claimed_on.take() {
+            let owned = Arc::clone(engine);
+            recipe::spawn(&engine.client, async move { owned.nudge(&session).await });
+        }
+    }
+}
+
+impl Engine {
+    /// The next item. Only a search that is not patient gives `None`.
+    pub(crate) async fn next(self: &Arc<Self>, is_patient: bool) -> Result<Option<Claim>> {
+        self.checked.clone()?;
+        let acked_at = lock(&self.ahead).acked_at.take();
+        lock(&self.ahead).is_looping = acked_at.is_some_and(|at| self.now() - at < PROMPTLY);
+        if let Some(claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
+            return Ok(Some(Claim { since: self.now(), ..claim }));
+        }
+        let search = |session| async move { self.search(&session, is_patient).await };
+        self.client.on_live_session(search).await
+    }
+
+    pub(crate) async fn claimed_ahead(&self) -> Option<Claim> {
+        let (ask, (reply, claim)) = (lock(&self.ahead).claim.take()?, oneshot::channel());
+        ask.send(reply).ok()?;
+        claim.await.ok()
+    }
+
+    pub(crate) fn note_ack(&self) {
+        lock(&self.ahead).acked_at = Some(self.now());
+    }
+
+    /// Starts to claim the next item, if the consumer that is about to ack is likely to ask for it.
+    pub(crate) fn claim_ahead(self: &Arc<Self>, session: &Session) {
+        // In the other kinds, the next item may yet be overtaken or removed.
+        let keeps_order = matches!(self.settings.layout, Layout::Fifo | Layout::Simple);
+        let is_next_known = {
+            let backlog = lock(&self.backlog);
+            backlog.out == 1 && backlog.first().is_some()
+        };
+        let mut ahead = lock(&self.ahead);
+        if !(keeps_order && is_next_known && ahead.is_looping) {
+            return;
+        }
+        let (engine, session, (ask, asked)) =
+            (Arc::clone(self), session.clone(), oneshot::channel());
+        ahead.claim = Some(ask);
+        drop(ahead);
+        recipe::spawn(&self.client, async move {
+            // After an error, the taker searches for itself.
+            if let Ok(Some(claim)) = engine.search(&session, false).await
+                && let Some(Ok(reply)) = recipe::timeout(&engine.client, LINGER, asked).await
+            {
+                let _ = reply.send(claim);
+            }
+        });
+    }
+
+    async fn search(
+        self: &Arc<Self>,
+        session: &Session,
+        is_patient: bool,
+    ) -> Result<Option<Claim>> {
+        let search = Search { is_patient, checks_before: lock(&self.backlog).checks };
+        loop {
+            let mut scout = self.scout.lock().await;
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            let found = scout.find(self, session, search).await?;
+            drop(scout);
+            match found {
+                Found::Item(key) => {
+                    let engine = Arc::clone(self);
+                    let pick =
+                        Pick { engine, key, fate: Fate::Free, claimed_on: None, is_on_3_4: false };
+                    if let Some(claim) = self.try_claim(session, pick).await? {
+                        return Ok(Some(claim));
+                    }
+                }
+                Found::Unsure => {}
+                Found::Nothing(_) if !is_patient => return Ok(None),
+                Found::Nothing(lull) => tokio::select! {
+                    biased;
+                    () = lull.over(self) => {}
+                    () = changed => {}
+                },
+            }
+        }
+    }
+
+    async fn try_claim(&self, session: &Session, mut pick: Pick) -> Result<Option<Claim>> {
+        match self.read_and_claim(session, &mut pick).await {
+            Ok(Ok((guard, contents))) => {
+                lock(&self.backlog).losses = 0;
+                Ok(Some(Claim { guard, pick, contents, since: self.now() }))
+            }
+            Ok(Err(fate)) => {
+                (pick.fate, pick.claimed_on) = (fate, None);
+                Ok(None)
+            }
+            Err(error) => {
+                if matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::NotAuthorized) {
+                    pick.pass_over();
+                    pick.claimed_on = None;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn read_and_claim(
+        &self,
+        session: &Session,
+        pick: &mut Pick,
+    ) -> Result<Result<(Guard, Contents), Fate>> {
+        let item = self.settings.item(&pick.key.name);
+        let Some(contents) = self.read(session, &pick.key).await? else {
+            return Ok(Err(Fate::Missing));
+        };
+        if let Some(note) = contents.own_note().filter(|note| note.retry_at > self.wall_millis()) {
+            return Ok(Err(Fate::FreeAt(note.retry_at)));
+        }
+        pick.claimed_on = Some(session.clone());
+        let claiming = self.claim_and_write(session, pick, &item, &contents.node);
+        let node = match join(claiming, self.read_ahead(session)).await.0 {
+            Ok(Some(node)) => node,
+            Ok(None) => return Ok(Err(Fate::Contested)),
+            Err(error) => {
+                return Ok(Err(match error.kind() {
+                    ErrorKind::NoNode if error.path() == item => Fate::Missing,
+                    ErrorKind::NoNode => ensure(session.client(), &self.settings.lock_path)
+                        .await
+                        .map(|_| Fate::Free)?,
+                    // Whoever had it since it was read has let go, so it only needs reading again.
+                    ErrorKind::BadVersion | ErrorKind::OutcomeUnknown => Fate::Free,
+                    ErrorKind::Conflict => Fate::Contested,
+                    _ => return Err(error),
+                }));
+            }
+        };
+        let version = contents.node.stat.version.wrapping_add(1);
+        let options = HoldOptions::new("queue").fenced_by(item, version);
+        Ok(Ok((Guard::confirm([node], options).await?, contents)))
+    }
+
+    async fn claim_and_write(
+        &self,
+        session: &Session,
+        pick: &mut Pick,
+        item: &str,
+        read: &Node,
+    ) -> Result<Option<OwnedNode>> {
+        let claim = &self.settings.claim(&pick.key.name);
+        let (identity, version) = (self.client.identity(), read.stat.version);
+        let write = Transaction::new().set_if_version(item, &read.value, version);
+        let together = session.try_claim_with(claim, identity, write).await;
+        if let Some(node) = unless(ErrorKind::Unsupported, together)? {
+            return Ok(node);
+        }
+        pick.is_on_3_4 = true;
+        let Some(node) = session.try_claim(claim, identity).await? else { return Ok(None) };
+        session.client().set(item, &read.value).if_version(version).await?;
+        Ok(Some(node))
+    }
+
+    async fn read(&self, session: &Session, key: &Key) -> Result<Option<Contents>> {
+        let (client, now) = (session.client(), self.now());
+        let ahead = lock(&self.ahead).read.take();
+        let node = match ahead.filter(|(of, _, at)| of == key && now - *at < LINGER) {
+            Some((_, node, _)) => Some(node),
+            None => unless(ErrorKind::NoNode, client.get(&self.settings.item(&key.name)).await)?,
+        };
+        let Some(node) = node else { return Ok(None) };
+        let mut contents = self.unpack(node);
+        // An item that was never claimed has never failed.
+        if self.settings.layout == Layout::Simple && contents.node.stat.version != 0 {
+            let note = client.get(&path::join(&self.settings.notes(), &key.name)).await;
+            let note = unless(ErrorKind::NoNode, note)?.and_then(|note| Note::parse(&note.value));
+            contents.note = note.filter(|note| note.czxid == contents.node.stat.czxid);
+        }
+        Ok(Some(contents))
+    }
+
+    pub(crate) fn unpack(&self, node: Node) -> Contents {
+        let is_raw = self.settings.layout == Layout::Simple;
+        let framed = if is_raw { None } else { unframe(&node.value) };
+        let is_well_framed = is_raw || framed.is_some();
+        let (values, note) = framed.unwrap_or_else(|| (vec![node.value.clone()], None));
+        Contents { node, values, is_well_framed, note }
+    }
+
+    async fn read_ahead(&self, session: &Session) {
+        let next = {
+            let backlog = lock(&self.backlog);
+            // With more takers at work, another would have picked it before the reply came.
+            backlog.first().filter(|_| backlog.out <= 2).cloned()
+        };
+        let is_looping = lock(&self.ahead).is_looping;
+        if let Some(key) = next.filter(|_| is_looping)
+            && let Ok(node) = session.client().get(&self.settings.item(&key.name)).await
+        {
+            lock(&self.ahead).read = Some((key, node, self.now()));
+        }
+    }
+
+    /// Makes Java consumers look again once a claim has gone. They watch only the queue's children,
+    /// so this adds one and removes it in the same transaction.
+    pub(crate) async fn nudge(&self, session: &Session) {
+        session.tidied(&self.settings.lock_path).await;
+        let path = self.settings.item("zk-recipes-nudge");
+        let nudge = Transaction::new().create(&path, "").delete(&path).idempotent();
+        // Without it they find the item at the next change.
+        let _ = self.client.commit(nudge).await;
+    }
+}

@@ -1,0 +1,184 @@
+//! What a consumer gets: an item with its decoded value, and the claim that keeps others from it.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use zk_recipes_core::recipe::decode;
+use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result, Transaction};
+
+use crate::claim::{Claim, Contents};
+use crate::engine::Settings;
+
+/// A value from a queue, and what is known of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Item<T> {
+    /// What was put.
+    pub value: T,
+    /// The name of its node, which stays the same while Rust consumers retry it.
+    pub name: String,
+    /// Its id in an [`IdQueue`](crate::IdQueue).
+    pub id: Option<String>,
+    /// Its priority in a [`PriorityQueue`](crate::PriorityQueue), unless Java has requeued it.
+    pub priority: Option<i32>,
+    /// Its time in a [`DelayQueue`](crate::DelayQueue), unless Java has requeued it.
+    pub due: Option<SystemTime>,
+    /// How it has failed before. A dead letter always has this.
+    pub failure: Option<Failure>,
+}
+
+/// The record of an item's failures.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// How many tries have failed.
+    pub count: u32,
+    /// Why the last one did, in up to 1,000 bytes.
+    pub reason: String,
+}
+
+/// What became of an item that [failed](Delivery::fail).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failed {
+    /// It stays in the queue.
+    Retry {
+        /// The pause until it is delivered again.
+        after: Duration,
+    },
+    /// It has moved to [the dead letters](crate::Queue::dead_letters).
+    DeadLetter,
+}
+
+impl<T: Decode> Item<T> {
+    /// `None` for a node with no values, which Java's `putMulti` can make.
+    pub(crate) fn decode(
+        settings: &Settings,
+        name: &str,
+        contents: &Contents,
+    ) -> Result<Option<Self>> {
+        let (layout, path) = (settings.layout, settings.item(name));
+        if !contents.is_well_framed {
+            let cause = "it is not in Curator's framing";
+            return Err(Error::new(ErrorKind::BadData, "decode", path).because(cause));
+        }
+        let Some(value) = contents.values.first() else { return Ok(None) };
+        let time =
+            |millis: i64| UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?));
+        let note = contents.note.clone();
+        Ok(Some(Self {
+            value: decode(&path, value.clone())?,
+            name: name.to_owned(),
+            id: layout.id(name).map(str::to_owned),
+            priority: layout.priority(name),
+            due: layout.due(name).and_then(time),
+            failure: note.map(|note| Failure { count: note.count, reason: note.reason }),
+        }))
+    }
+}
+
+/// An item that this consumer holds. Dropping it gives the item back, without counting a try.
+///
+/// It has all the methods of its [`Hold`]. Run long work through [`Hold::while_held`], since the item
+/// goes to another consumer after the hold is lost.
+#[must_use = "dropping a delivery gives its item back"]
+pub struct Delivery<T> {
+    pub(crate) item: Item<T>,
+    pub(crate) claim: Claim,
+}
+
+impl<T> Delivery<T> {
+    /// What was put.
+    pub fn value(&self) -> &T {
+        &self.item.value
+    }
+
+    /// The value with its id, priority, due time and earlier failures.
+    pub fn item(&self) -> &Item<T> {
+        &self.item
+    }
+
+    /// A view to clone into other tasks.
+    pub fn hold(&self) -> Hold {
+        self.claim.guard.hold()
+    }
+
+    /// Removes the item from the queue.
+    ///
+    /// # Errors
+    ///
+    /// - [`HoldLost`](ErrorKind::HoldLost) if the item was no longer held. Nothing was changed.
+    /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and the item is not known
+    ///   to have gone.
+    pub async fn ack(self) -> Result<()> {
+        self.claim.ack(None).await
+    }
+
+    /// Removes the item and commits `transaction`, both or neither. So the transaction is applied once
+    /// for the item, however often that is delivered.
+    ///
+    /// ```
+    /// use zk_recipes_core::Transaction;
+    /// use zk_recipes_queue::Queue;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = zk_recipes_testkit::TestServer::start().await?;
+    /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+    /// let orders = Queue::<String>::new(&client, "/orders");
+    /// let parcels = Queue::<String>::new(&client, "/parcels");
+    /// # orders.put("42").await?;
+    /// let order = orders.take().await?;
+    /// let ship = parcels.put(format!("parcel for {}", order.value()));
+    /// order.ack_with(ship.add_to(Transaction::new()).await?).await?;
+    /// # assert_eq!(parcels.pop().await?, "parcel for 42"); Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`HoldLost`](ErrorKind::HoldLost), or the refusal of one of the transaction's steps. Nothing
+    ///   was changed, and the item is delivered again.
+    /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and the session with it.
+    pub async fn ack_with(self, transaction: Transaction) -> Result<()> {
+        self.claim.ack(Some(transaction)).await
+    }
+
+    /// Counts a failed try. The item comes back after a pause, or after its
+    /// [last try](crate::Queue::max_tries) goes to the dead letters. While those are at their capacity,
+    /// it keeps coming back.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack_with`](Self::ack_with).
+    #[doc(alias = "nack", alias = "requeue")]
+    pub fn fail(self, reason: impl fmt::Display) -> impl Future<Output = Result<Failed>> + Send {
+        self.claim.fail(format!("{reason:#}"), false)
+    }
+
+    /// Like [`fail`](Self::fail), for an item that no further try would help.
+    pub fn reject(self, reason: impl fmt::Display) -> impl Future<Output = Result<Failed>> + Send {
+        self.claim.fail(format!("{reason:#}"), true)
+    }
+
+    /// Like dropping it, and waits until other consumers can take the item.
+    ///
+    /// # Errors
+    ///
+    /// [`HoldLost`](ErrorKind::HoldLost) if it was no longer held.
+    pub async fn release(self) -> Result<()> {
+        self.claim.release().await
+    }
+}
+
+impl<T> Deref for Delivery<T> {
+    type Target = Hold;
+
+    fn deref(&self) -> &Hold {
+        &self.claim.guard
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Delivery<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").field("item", &self.item).field("hold", &**self).finish()
+    }
+}

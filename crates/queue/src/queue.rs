@@ -1,0 +1,360 @@
+//! The typed handle on a queue: its options, the puts of each kind, and the ways to take.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use zk_recipes_core::recipe::{promptly, unless, within};
+use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result, Transaction};
+
+use crate::consumer::concerns_one_item;
+use crate::engine::{Engine, Settings, ensure};
+use crate::layout::{self, Key, LONGEST_ID, due_millis, since_1970};
+use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put, Simple};
+
+/// A queue of `T`s, first in, first out unless `K` says otherwise. The [crate's page](crate) has an
+/// example, and says what it promises.
+///
+/// Keep the handle, and clone it into tasks: clones share what they know of the backlog. Making one
+/// sends nothing, and options that make no sense are reported by each call as
+/// [`InvalidInput`](ErrorKind::InvalidInput).
+#[doc(alias = "DistributedQueue", alias = "QueueBuilder")]
+pub struct Queue<T, K = Fifo> {
+    pub(crate) engine: Arc<Engine>,
+    types: PhantomData<fn(T, K) -> T>,
+}
+
+/// A [`Queue`] that delivers the item with the lowest number first.
+#[doc(alias = "DistributedPriorityQueue")]
+pub type PriorityQueue<T> = Queue<T, ByPriority>;
+
+/// A [`Queue`] that delivers each item once its time has come.
+#[doc(alias = "DistributedDelayQueue")]
+pub type DelayQueue<T> = Queue<T, Delayed>;
+
+/// A [`Queue`] whose items can be removed by id.
+#[doc(alias = "DistributedIdQueue")]
+pub type IdQueue<T> = Queue<T, ById>;
+
+/// A [`Queue`] whose nodes hold the bare values.
+#[doc(alias = "SimpleDistributedQueue")]
+pub type SimpleQueue<T> = Queue<T, Simple>;
+
+/// # Options
+impl<T, K: Kind> Queue<T, K> {
+    /// The queue whose items are the children of `path`.
+    pub fn new(client: &Client, path: impl Into<String>) -> Self {
+        Self::of(client, Settings::new(K::LAYOUT, path.into()))
+    }
+
+    /// Where consumers claim items. The default is `<path>-locks`. All consumers of a queue, in any
+    /// language, must use the same one, and no other queue may. Producers keep receipts there.
+    #[must_use]
+    pub fn lock_path(self, path: impl Into<String>) -> Self {
+        self.with(|settings| settings.lock_path = path.into())
+    }
+
+    /// Where failed items end up. The default is `<path>-dead`.
+    #[must_use]
+    pub fn dead_letter_path(self, path: impl Into<String>) -> Self {
+        self.with(|settings| settings.dead_letter_path = path.into())
+    }
+
+    /// The length at which puts wait. Producers that race for the last places can each get one.
+    ///
+    /// The [default](crate) keeps the listing under the 1 MB that Java can read.
+    #[must_use]
+    #[doc(alias = "maxItems")]
+    pub fn capacity(self, items: usize) -> Self {
+        self.with(|settings| settings.capacity = Some(items))
+    }
+
+    /// How often an item may fail before it goes to the dead letters. The default is 5.
+    #[must_use]
+    pub fn max_tries(self, tries: u32) -> Self {
+        self.with(|settings| settings.max_tries = tries)
+    }
+
+    /// The pause after an item's first failure, which doubles with each further one up to `longest`.
+    /// The defaults are a second and a minute.
+    #[must_use]
+    pub fn retry_pause(self, first: Duration, longest: Duration) -> Self {
+        self.with(|settings| (settings.first_pause, settings.longest_pause) = (first, longest))
+    }
+
+    fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = self.engine.settings.clone();
+        change(&mut settings);
+        Self::of(&self.engine.client, settings)
+    }
+
+    fn of(client: &Client, settings: Settings) -> Self {
+        Self { engine: Arc::new(Engine::new(client, settings)), types: PhantomData }
+    }
+}
+
+/// # Looking
+impl<T, K: Kind> Queue<T, K> {
+    /// The parent of its items.
+    pub fn path(&self) -> &str {
+        &self.engine.settings.path
+    }
+
+    /// How many nodes it has, whether they are free, held or not due yet.
+    pub async fn len(&self) -> Result<usize> {
+        self.engine.checked.clone()?;
+        let stat = self.engine.client.exists(self.path()).await?;
+        Ok(stat.map_or(0, |stat| stat.num_children.try_into().unwrap_or(0)))
+    }
+
+    /// Whether [`len`](Self::len) is 0.
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(self.len().await? == 0)
+    }
+
+    /// The queue of this one's failed items, each with its [`failure`](Item::failure), and its id,
+    /// priority or time. The values are bytes, as some may be there because they do not decode.
+    pub fn dead_letters(&self) -> Queue<Bytes, K::DeadLetters> {
+        Queue::of(&self.engine.client, self.engine.settings.dead_letters())
+    }
+
+    async fn keys(&self) -> Result<Vec<Key>> {
+        self.engine.checked.clone()?;
+        let names = unless(ErrorKind::NoNode, self.engine.client.children(self.path()).await)?;
+        let mut keys: Vec<_> = names.iter().flatten().filter_map(|n| K::LAYOUT.key(n)).collect();
+        keys.sort_unstable();
+        Ok(keys)
+    }
+}
+
+/// # Taking
+impl<T: Decode, K: Kind> Queue<T, K> {
+    /// Waits for an item, and claims it. It waits through disconnects and expired sessions, and may be
+    /// dropped at any point.
+    ///
+    /// In a loop that takes straight after each ack, the ack of a plain or simple queue also claims the
+    /// next item, which is given back if no take follows within 20 ms.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](ErrorKind::Closed), or [`NotAuthorized`](ErrorKind::NotAuthorized) or
+    /// [`TooLarge`](ErrorKind::TooLarge) for an item that this client cannot claim. The handle then
+    /// passes over that item for a minute.
+    pub async fn take(&self) -> Result<Delivery<T>> {
+        loop {
+            if let Some(delivery) = self.next(true).await? {
+                return Ok(delivery);
+            }
+        }
+    }
+
+    /// Like [`take`](Self::take), but fails with [`Timeout`](ErrorKind::Timeout) after `limit`.
+    pub async fn take_timeout(&self, limit: Duration) -> Result<Delivery<T>> {
+        within(limit, "take", self.path(), self.take()).await
+    }
+
+    /// Like [`take`](Self::take), but gives `None` if no item is free and due, and
+    /// [`Unavailable`](ErrorKind::Unavailable) if no server answers.
+    #[doc(alias = "poll")]
+    pub async fn try_take(&self) -> Result<Option<Delivery<T>>> {
+        promptly(&self.engine.client, "take", self.path(), self.next(false)).await
+    }
+
+    /// Waits for an item, and removes it before giving its value: delivery at most once. The item is
+    /// lost if the process dies before its work is done, or if this future is dropped while it acks.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`take`](Self::take), and [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if an item may
+    /// have been lost.
+    pub async fn pop(&self) -> Result<T> {
+        loop {
+            let Delivery { item, claim } = self.take().await?;
+            // With a transaction, the ack succeeds only if it was this one that removed the item.
+            match claim.ack(Some(Transaction::new())).await {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::HoldLost | ErrorKind::SessionLost) => {}
+                acked => return acked.map(|()| item.value),
+            }
+        }
+    }
+
+    /// The first item, even if it is held or not due, without claiming it. This lists the whole queue.
+    ///
+    /// # Errors
+    ///
+    /// [`BadData`](ErrorKind::BadData) if it does not decode.
+    #[doc(alias = "element")]
+    pub async fn peek(&self) -> Result<Option<Item<T>>> {
+        let Engine { client, settings, .. } = &*self.engine;
+        for Key { name, .. } in self.keys().await? {
+            if let Some(node) = unless(ErrorKind::NoNode, client.get(&settings.item(&name)).await)?
+                && let Some(item) = Item::decode(settings, &name, &self.engine.unpack(node))?
+            {
+                return Ok(Some(item));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A loop that runs a handler on each item.
+    pub fn consumer(&self) -> Consumer<T, K> {
+        Consumer::new(self.clone())
+    }
+
+    async fn next(&self, is_patient: bool) -> Result<Option<Delivery<T>>> {
+        while let Some(claim) = self.engine.next(is_patient).await? {
+            let (settings, name) = (&self.engine.settings, &claim.pick.key.name);
+            let flaw = match Item::decode(settings, name, &claim.contents) {
+                Ok(Some(item)) => return Ok(Some(Delivery { item, claim })),
+                Ok(None) => None,
+                Err(error) => Some(error.to_string()),
+            };
+            let disposed = match flaw {
+                Some(flaw) => claim.fail(flaw, true).await.map(drop),
+                None => claim.ack(None).await,
+            };
+            disposed
+                .or_else(|error| if concerns_one_item(&error) { Ok(()) } else { Err(error) })?;
+        }
+        Ok(None)
+    }
+}
+
+macro_rules! plain_puts {
+    ($($kind:ty),*) => {$(
+        impl<T: Encode> Queue<T, $kind> {
+            /// Adds an item at the end.
+            pub fn put(&self, value: impl Into<T>) -> Put {
+                self.put_all([value])
+            }
+
+            /// Adds several items at the end, all or none, in one request.
+            #[doc(alias = "putMulti")]
+            pub fn put_all(&self, values: impl IntoIterator<Item = impl Into<T>>) -> Put {
+                let stem = self.engine.settings.layout.prefix();
+                Put::new(&self.engine, values.into_iter().map(|it| (it.into(), Ok(stem.into()))))
+            }
+        }
+    )*};
+}
+
+plain_puts!(Fifo, Simple);
+
+impl<T: Encode> PriorityQueue<T> {
+    /// Adds an item behind those with the same or a lower number.
+    pub fn put(&self, value: impl Into<T>, priority: i32) -> Put {
+        self.put_all([(value, priority)])
+    }
+
+    /// Adds several items with their priorities, all or none, in one request.
+    pub fn put_all(&self, items: impl IntoIterator<Item = (impl Into<T>, i32)>) -> Put {
+        let items = items.into_iter();
+        Put::new(&self.engine, items.map(|(it, rank)| (it.into(), Ok(layout::priority_stem(rank)))))
+    }
+}
+
+impl<T: Encode> DelayQueue<T> {
+    /// Adds an item that is due at this time.
+    pub fn put(&self, value: impl Into<T>, due: SystemTime) -> Put {
+        self.put_all([(value, due)])
+    }
+
+    /// Adds an item that is due after this long.
+    pub fn put_after(&self, value: impl Into<T>, delay: Duration) -> Put {
+        let stem = layout::due_stem(due_millis(self.engine.wall_clock().saturating_add(delay)));
+        Put::new(&self.engine, std::iter::once((value.into(), Ok(stem))))
+    }
+
+    /// Adds several items with their times, all or none, in one request.
+    pub fn put_all(&self, items: impl IntoIterator<Item = (impl Into<T>, SystemTime)>) -> Put {
+        let stem = |due| Ok(layout::due_stem(due_millis(since_1970(due))));
+        Put::new(&self.engine, items.into_iter().map(|(it, due)| (it.into(), stem(due))))
+    }
+}
+
+impl<T: Encode> IdQueue<T> {
+    /// Adds an item at the end. Several may have the same id.
+    ///
+    /// As in Curator, `/` and `|` in an id become `_`. An id may have up to 64 bytes, or more if you set
+    /// the [capacity](Self::capacity).
+    pub fn put(&self, value: impl Into<T>, id: &str) -> Put {
+        self.put_all([(value, id)])
+    }
+
+    /// Adds several items with their ids, all or none, in one request.
+    pub fn put_all(&self, items: impl IntoIterator<Item = (impl Into<T>, impl AsRef<str>)>) -> Put {
+        Put::new(
+            &self.engine,
+            items.into_iter().map(|(it, id)| (it.into(), self.stem(id.as_ref()))),
+        )
+    }
+
+    fn stem(&self, id: &str) -> Result<String> {
+        let flaw = if id.is_empty() {
+            "an id cannot be empty".to_owned()
+        } else if id.len() > LONGEST_ID && self.engine.settings.capacity.is_none() {
+            format!(
+                "an id of over {LONGEST_ID} bytes needs a capacity at which Java can list the queue"
+            )
+        } else {
+            return Ok(layout::id_stem(id));
+        };
+        Err(Error::new(ErrorKind::InvalidInput, "put", self.path()).because(flaw))
+    }
+}
+
+impl<T> IdQueue<T> {
+    /// Removes the items with this id that no consumer holds, and gives their number. This lists the
+    /// whole queue.
+    ///
+    /// # Errors
+    ///
+    /// After [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) or any other, some may have been removed.
+    pub async fn remove(&self, id: &str) -> Result<usize> {
+        let (Engine { client, settings, .. }, id) = (&*self.engine, layout::stored_id(id));
+        let mut keys = self.keys().await?;
+        keys.retain(|key| settings.layout.id(&key.name) == Some(&id));
+        let mut removed = 0;
+        for Key { name, .. } in keys {
+            ensure(client, &settings.lock_path).await?;
+            let (item, claim) = (&settings.item(&name), &settings.claim(&name));
+            // Only a claim that can be made shows that there is none.
+            let steps = Transaction::new().create(claim, "").delete(claim).delete(item);
+            let outcome = match client.commit(steps).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    promptly(client, "remove", item, remove_in_steps(client, item, claim)).await
+                }
+                outcome => outcome.map(|_| true),
+            };
+            match outcome {
+                Err(error) if matches!(error.kind(), ErrorKind::NodeExists | ErrorKind::NoNode) => {
+                }
+                outcome => removed += usize::from(outcome?),
+            }
+        }
+        Ok(removed)
+    }
+}
+
+/// For ZooKeeper 3.4.
+async fn remove_in_steps(client: &Client, item: &str, claim: &str) -> Result<bool> {
+    let attempt = |session: zk_recipes_core::recipe::Session| async move {
+        let Some(_claim) = session.try_claim(claim, "").await? else { return Ok(false) };
+        session.client().delete(item).await.map(|()| true)
+    };
+    client.on_live_session(attempt).await
+}
+
+impl<T, K> Clone for Queue<T, K> {
+    fn clone(&self) -> Self {
+        Self { engine: Arc::clone(&self.engine), types: PhantomData }
+    }
+}
+
+impl<T, K> fmt::Debug for Queue<T, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Queue").field(&self.engine.settings).finish()
+    }
+}

@@ -1,0 +1,168 @@
+//! Queues under lost replies, lost claims, dead consumers and dropped futures.
+
+use std::time::Duration;
+
+use zk_recipes::queue::{Failed, Queue};
+use zk_recipes::{ErrorKind, Transaction};
+use zk_recipes_testkit::{Direction, Op, Proxy, eventually};
+use zk_recipes_tests::{Result, Rig, cancel_at, is_pending, kind, soon};
+
+use crate::queue::{drain, fill};
+
+const LOSSES: [fn(&Proxy, Op); 2] = [Proxy::lose_reply, Proxy::lose_request];
+
+#[tokio::test]
+async fn a_put_whose_reply_is_lost_is_stored_once_even_if_it_is_taken_meanwhile() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let [ours, theirs] = [&client, &rig.admin].map(|it| Queue::<String>::new(it, rig.at("q")));
+    ours.put("first").await?;
+    theirs.pop().await?;
+    if !rig.is_at_least((3, 5)).await? {
+        proxy.lose_reply(Op::Create);
+        assert_eq!(kind(ours.put("job").await), ErrorKind::OutcomeUnknown);
+        assert_eq!(drain(&theirs).await?, ["job"]);
+        return Ok(());
+    }
+    for lose in LOSSES {
+        lose(&proxy, Op::Transaction);
+        ours.put("job").await?;
+        ours.put("next").await?;
+        assert_eq!(drain(&theirs).await?, ["job", "next"]);
+    }
+    let (dead_end, session) = (rig.server.proxy()?, client.session().await?.id());
+    dead_end.cut();
+    for is_session_lost in [false, true] {
+        // The put's own reply is lost, and no new connection works until the item has been taken.
+        proxy.redirect(dead_end.address());
+        proxy.lose_reply(Op::Transaction);
+        let take_and_heal = async {
+            assert_eq!(theirs.pop().await?, "job");
+            if is_session_lost {
+                rig.server.expire_session(session).await?;
+            }
+            proxy.redirect(rig.server.address());
+            anyhow::Ok(())
+        };
+        let put = ours.put("job").into_future();
+        let (put, healed) = soon(async { tokio::join!(put, take_and_heal) }).await;
+        healed?;
+        assert_eq!(
+            put.err().map(|e| e.kind()),
+            is_session_lost.then_some(ErrorKind::OutcomeUnknown)
+        );
+        assert!(theirs.is_empty().await?);
+    }
+    ours.put("on a new session").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lost_reply_at_any_step_neither_loses_nor_repeats_an_item() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let is_modern = rig.is_at_least((3, 5)).await?;
+    for skip in 0.. {
+        let tally = &rig.admin.create(&rig.at(&format!("{skip}")), "").with_parents().await?;
+        let path = &format!("{tally}/q");
+        fill(&rig, &Queue::new(&rig.admin, path), 3).await?;
+        let queue = Queue::<String>::new(&client, path);
+        proxy.lose_reply_after(skip);
+        queue.take().await?.ack().await?;
+        queue.take().await?.ack_with(Transaction::new().set(tally, "")).await?;
+        let rejected = queue.take().await?.reject("bad").await;
+        let was_lost = !proxy.is_armed();
+        proxy.disarm();
+        assert_eq!(rig.admin.get(tally).await?.stat.version, 1, "{skip}");
+        assert_eq!(queue.dead_letters().len().await?, 1, "{skip}");
+        if is_modern {
+            assert_eq!((rejected?, queue.len().await?), (Failed::DeadLetter, 0), "{skip}");
+        }
+        if !was_lost {
+            assert!(skip > 10);
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_holder_whose_claim_was_replaced_cannot_ack() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let [ours, theirs] = [&client, &rig.admin].map(|it| Queue::<String>::new(it, rig.at("q")));
+    theirs.put("job").await?;
+    let stale = ours.take().await?;
+    // A Java consumer whose session has expired deletes the claim, whoever has it by then.
+    proxy.hold(Direction::ToClient);
+    rig.admin.delete(stale.nodes().next().unwrap()).await?;
+    let current = soon(theirs.take()).await?;
+    assert!(current.fencing_token() > stale.fencing_token());
+    let mut ack = Box::pin(stale.ack());
+    // It may have known already, if its lease ran out.
+    let early = tokio::time::timeout(Duration::from_millis(50), &mut ack).await;
+    proxy.heal();
+    assert_eq!(kind(if let Ok(early) = early { early } else { ack.await }), ErrorKind::HoldLost);
+    client.sync().await?;
+    assert_eq!(theirs.len().await?, 1);
+    Ok(current.ack().await?)
+}
+
+#[tokio::test]
+async fn a_dead_consumers_item_goes_to_a_waiting_one() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let [doomed, rival] = [&client, &rig.admin].map(|it| Queue::<String>::new(it, rig.at("q")));
+    rival.put("job").await?;
+    let (lost, mut taking) = (doomed.take().await?, Box::pin(rival.take()));
+    assert!(is_pending(&mut taking).await);
+    proxy.expire_sessions().await?;
+    let delivery = soon(taking).await?;
+    assert_eq!(delivery.item().failure, None);
+    soon(lost.lost()).await;
+    assert_eq!(kind(lost.ack().await), ErrorKind::HoldLost);
+    drop(delivery);
+    soon(doomed.take()).await?.ack().await?;
+    let (taken, ()) = tokio::join!(soon(doomed.take()), client.close());
+    assert_eq!(kind(taken), ErrorKind::Closed);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_queue_works_again_after_its_nodes_were_deleted() -> Result<()> {
+    let rig = Rig::new().await?;
+    let queue = Queue::<String>::new(&rig.admin, rig.at("q"));
+    queue.put("old").await?;
+    let old = queue.take().await?;
+    rig.admin.delete(&rig.path).recursive().await?;
+    queue.put("new, under the same name").await?;
+    assert_eq!(kind(old.ack().await), ErrorKind::HoldLost);
+    assert_eq!(soon(queue.pop()).await?, "new, under the same name");
+    Ok(())
+}
+
+#[tokio::test]
+async fn dropped_takes_and_claims_made_ahead_leave_nothing_behind() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = rig.client().await?;
+    let queue = Queue::<String>::new(&client, rig.at("q"));
+    let values = fill(&rig, &queue, 10).await?;
+    let has_no_claims = async || {
+        !rig.children(&rig.at("q-locks")).await.iter().any(|name| name.starts_with("queue-"))
+    };
+    for point in 0.. {
+        let handle = Queue::<String>::new(&client, queue.path());
+        let has_finished = cancel_at(point, handle.take()).await.transpose()?.is_some();
+        assert_eq!(soon(handle.take()).await?.value(), &values[0], "point {point}");
+        if has_finished {
+            break;
+        }
+    }
+    for _ in 0..5 {
+        queue.take().await?.ack().await?;
+    }
+    eventually("no claim is left", has_no_claims).await?;
+    assert_eq!(drain(&queue).await?, values[5..]);
+    drop(queue);
+    rig.until_children(&rig.at("q-locks"), 0).await
+}
