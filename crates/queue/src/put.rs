@@ -136,7 +136,7 @@ impl Engine {
                         return Ok(());
                     }
                 }
-                Err(error) if receipt.is_cause_of(error) => {}
+                Err(error) if self.has_lost(&receipt, error) => {}
                 Err(error) if error.kind() == ErrorKind::NoNode => {
                     ensure(client, path).await?;
                 }

@@ -6,8 +6,7 @@
 use std::sync::Mutex;
 
 use zk_recipes_core::recipe::{OwnedNode, Scope, Session};
-use zk_recipes_core::{Client, ErrorKind, Transaction, path};
-use zk_recipes_core::{Error, Result};
+use zk_recipes_core::{Client, Error, ErrorKind, Result, Transaction, path};
 
 use crate::capacity::PUTS_IN_FLIGHT;
 use crate::engine::{Engine, ensure};
@@ -41,6 +40,16 @@ impl Engine {
         Ok(Receipt { node: session.create_unique(&folder, "receipt", "").await?, version: 0 })
     }
 
+    /// Whether `error` says that someone has deleted the receipt. If so the spare ones are dropped, as
+    /// they have probably gone with it.
+    pub(crate) fn has_lost(&self, receipt: &Receipt, error: &Error) -> bool {
+        let has_gone = error.kind() == ErrorKind::NoNode && error.path() == receipt.node.path();
+        if has_gone {
+            lock(&self.receipts.0).clear();
+        }
+        has_gone
+    }
+
     /// Keeps a receipt for the next transaction, if `outcome` leaves no doubt of its version.
     pub(crate) fn recycle<T>(&self, mut receipt: Receipt, outcome: &Result<T>) {
         match outcome {
@@ -58,11 +67,6 @@ impl Engine {
 impl Receipt {
     pub(crate) fn sign(&self, transaction: Transaction) -> Transaction {
         transaction.set_if_version(self.node.path(), "", self.version)
-    }
-
-    /// Whether `error` says that the receipt's node has gone.
-    pub(crate) fn is_cause_of(&self, error: &Error) -> bool {
-        error.kind() == ErrorKind::NoNode && error.path() == self.node.path()
     }
 
     /// Whether the signed transaction was applied, or `None` if nobody can tell any more.

@@ -2,6 +2,7 @@
 //! fenced transaction that also deletes the claim, so a crash never leaves half of it done.
 
 use tracing::warn;
+use zk_recipes_core::recipe::unless;
 use zk_recipes_core::{CreateMode, Error, ErrorKind, Result, Transaction, path};
 
 use crate::backlog::Fate;
@@ -96,8 +97,9 @@ impl Claim {
             let put = Transaction::new().create_in_mode(stem, letter, mode);
             return self.ack(Some(put)).await;
         }
-        let put = self.guard.session().client().create(stem, letter).mode(mode);
-        self.guard.while_held(put.into_future()).await??;
+        // A letter that is stored twice is better than one that may be missing.
+        let put = || self.guard.session().client().create(stem, &letter).mode(mode).into_future();
+        while unless(ErrorKind::OutcomeUnknown, self.guard.while_held(put()).await?)?.is_none() {}
         self.ack(None).await
     }
 
@@ -116,6 +118,9 @@ impl Claim {
                         Some(false) => Err(Error::new(ErrorKind::HoldLost, "commit", item)),
                         None => Err(unknown),
                     }
+                }
+                Err(error) if engine.has_lost(&receipt, &error) => {
+                    Err(Error::new(ErrorKind::HoldLost, "commit", item).because(error))
                 }
                 outcome => {
                     engine.recycle(receipt, &outcome);

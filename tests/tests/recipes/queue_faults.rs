@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use zk_recipes::queue::{Failed, Queue};
 use zk_recipes::{ErrorKind, Transaction};
 use zk_recipes_testkit::{Direction, Op, Proxy, eventually};
@@ -60,29 +61,34 @@ async fn a_put_whose_reply_is_lost_is_stored_once_even_if_it_is_taken_meanwhile(
 #[tokio::test]
 async fn a_lost_reply_at_any_step_neither_loses_nor_repeats_an_item() -> Result<()> {
     let rig = Rig::new().await?;
-    let (client, proxy) = rig.proxied().await?;
     let is_modern = rig.is_at_least((3, 5)).await?;
-    for skip in 0.. {
-        let tally = &rig.admin.create(&rig.at(&format!("{skip}")), "").with_parents().await?;
+    rig.admin.create(&rig.path, "").await?;
+    let was_lost_after = async |skip| {
+        let (client, proxy) = rig.proxied().await?;
+        let tally = &rig.admin.create(&rig.at(&format!("{skip}")), "").await?;
         let path = &format!("{tally}/q");
         fill(&rig, &Queue::new(&rig.admin, path), 3).await?;
         let queue = Queue::<String>::new(&client, path);
         proxy.lose_reply_after(skip);
         queue.take().await?.ack().await?;
         queue.take().await?.ack_with(Transaction::new().set(tally, "")).await?;
-        let rejected = queue.take().await?.reject("bad").await;
+        assert_eq!(queue.take().await?.reject("bad").await?, Failed::DeadLetter, "{skip}");
         let was_lost = !proxy.is_armed();
         proxy.disarm();
-        assert_eq!(rig.admin.get(tally).await?.stat.version, 1, "{skip}");
-        assert_eq!(queue.dead_letters().len().await?, 1, "{skip}");
-        if is_modern {
-            assert_eq!((rejected?, queue.len().await?), (Failed::DeadLetter, 0), "{skip}");
-        }
-        if !was_lost {
-            assert!(skip > 10);
-            break;
-        }
+        assert_eq!(
+            (rig.admin.get(tally).await?.stat.version, queue.len().await?),
+            (1, 0),
+            "{skip}"
+        );
+        let letters = queue.dead_letters().len().await?;
+        assert!(letters == 1 || (letters == 2 && !is_modern), "{skip}: {letters}");
+        anyhow::Ok(was_lost)
+    };
+    let mut skips = 0..8;
+    while try_join_all(skips.clone().map(&was_lost_after)).await?.contains(&true) {
+        skips = skips.end..skips.end + 8;
     }
+    assert!(skips.start > 10);
     Ok(())
 }
 
@@ -132,7 +138,7 @@ async fn a_dead_consumers_item_goes_to_a_waiting_one() -> Result<()> {
 async fn a_queue_works_again_after_its_nodes_were_deleted() -> Result<()> {
     let rig = Rig::new().await?;
     let queue = Queue::<String>::new(&rig.admin, rig.at("q"));
-    queue.put("old").await?;
+    try_join_all((0..20).map(|_| queue.put("old").into_future())).await?;
     let old = queue.take().await?;
     rig.admin.delete(&rig.path).recursive().await?;
     queue.put("new, under the same name").await?;

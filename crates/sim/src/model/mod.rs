@@ -54,6 +54,7 @@ pub use self::process::{Op, Traffic};
 pub(crate) use self::server::server_name;
 use self::server::{ServerState, Timer};
 pub use self::tree::Tree;
+pub(crate) use self::writes::START_TIME;
 use crate::Version;
 
 /// Longer lines of the trace are cut off, as a request may carry a megabyte.

@@ -14,7 +14,7 @@ use super::{ProcessId, acl};
 use crate::Version;
 
 /// What the leader's wall clock shows at the start, in milliseconds since 1970.
-const START_TIME: i64 = 1_700_000_000_000;
+pub(crate) const START_TIME: i64 = 1_700_000_000_000;
 const LONGEST_TTL: u128 = (1 << 40) - 1;
 
 /// A transaction in the making.
