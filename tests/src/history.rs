@@ -1,12 +1,13 @@
-//! What chaos workers record, and the checker that reads it.
+//! What workers record under chaos and in the simulation, and the checker that reads it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 /// A hold takes up to this much of its resource. An exclusive one takes all.
-pub const CAPACITY: u32 = 12;
+pub const CAPACITY: u32 = 1200;
 
 /// How many shards the workers share. It does not divide evenly among them.
 pub const SHARDS: u32 = 10;
@@ -24,6 +25,14 @@ pub struct Sighting {
     pub from: Duration,
     pub until: Duration,
     pub is_lost: bool,
+}
+
+impl fmt::Display for Sighting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resource, worker, from, until, .. } = self;
+        write!(f, "{worker} holds {resource} from {from:.3?} to {until:.3?}")?;
+        self.token.map_or(Ok(()), |token| write!(f, " with token {token:#x}"))
+    }
 }
 
 /// The time on a clock that all processes share.
@@ -53,10 +62,14 @@ pub fn violations(holds: &[Sighting]) -> Vec<String> {
         current.retain(|other| other.until > hold.from);
         current.push(hold);
         if current.iter().map(|hold| hold.share).sum::<u32>() > CAPACITY {
-            found.push(format!("overlap: {current:?}"));
+            let holds: Vec<_> = current.iter().map(ToString::to_string).collect();
+            found.push(format!("overlap: {}", holds.join(", and ")));
         }
         if hold.token.is_some() && hold.token <= *last_token {
-            found.push(format!("the token did not rise above {last_token:?}: {hold:?}"));
+            found.push(format!(
+                "the token did not rise above {:#x}: {hold}",
+                last_token.unwrap_or(0)
+            ));
         }
         *last_token = hold.token.max(*last_token);
     }

@@ -1,0 +1,165 @@
+//! The checks that every lock, permit, term, shard and delivery shares.
+//!
+//! An overlap can only begin with a grant. So at each grant, all earlier holders are asked whether they still
+//! hold, frozen ones too, and the chaos test's checker judges the answers. A hold that outlasts its node is a
+//! violation as well, whether or not a rival has come.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use zk_recipes::{Hold, SessionId};
+use zk_recipes_sim::Tree;
+use zk_recipes_tests::history::{CAPACITY, Sighting, late_writes, violations};
+
+use crate::run::Run;
+
+/// Fenced writes are children of this node, and hold the name of their resource.
+pub const LEDGER: &str = "/ledger";
+
+/// What a hold entitles its holder to.
+pub struct Claim {
+    pub resource: String,
+    /// How much of [`CAPACITY`] it takes.
+    pub share: u32,
+    pub token: Option<i64>,
+}
+
+#[derive(Default)]
+pub struct Holds(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// By resource: the holds that have not been seen to end.
+    open: BTreeMap<String, Vec<Open>>,
+    /// By resource: the last hold that had a token.
+    last: BTreeMap<String, Sighting>,
+    /// A forced expiry skips the timeout that leases rely on, so these sessions' holds promise nothing.
+    excused: Vec<SessionId>,
+    count: u64,
+}
+
+struct Open {
+    sighting: Sighting,
+    session: SessionId,
+    nodes: Vec<String>,
+    is_held: Box<dyn Fn() -> bool + Send>,
+}
+
+impl Claim {
+    pub fn exclusive(resource: impl Into<String>, hold: &Hold) -> Self {
+        Self { resource: resource.into(), share: CAPACITY, token: Some(hold.fencing_token().get()) }
+    }
+
+    pub fn shared(resource: impl Into<String>, share: u32) -> Self {
+        Self { resource: resource.into(), share, token: None }
+    }
+}
+
+impl Holds {
+    /// Records a grant, and checks it against the holds that still stand.
+    pub fn grant<K: 'static>(
+        &self,
+        run: &Run,
+        worker: &str,
+        claim: &Claim,
+        hold: &Hold<K>,
+    ) -> Result<()> {
+        let State { open, last, excused, count } = &mut *self.0.lock().unwrap();
+        let (Claim { resource, share, token }, session) = (claim, hold.session().id());
+        *count += 1;
+        if excused.contains(&session) || !hold.is_held() {
+            return Ok(());
+        }
+        // Many grants may fall in one millisecond, and the nanoseconds keep them in order.
+        let from = run.sim.now() + Duration::from_nanos(*count * 2);
+        let until = from + Duration::from_nanos(1);
+        let (resource, worker) = (resource.clone(), worker.to_owned());
+        let sighting = Sighting {
+            resource,
+            worker,
+            share: *share,
+            token: *token,
+            from,
+            until,
+            is_lost: false,
+        };
+        let (nodes, hold) = (hold.nodes().map(str::to_owned).collect(), hold.clone());
+        let open = open.entry(claim.resource.clone()).or_default();
+        open.retain(|other| (other.is_held)());
+        open.push(Open { sighting, session, nodes, is_held: Box::new(move || hold.is_held()) });
+        open.iter_mut().for_each(|hold| hold.sighting.until = until);
+
+        let standing = open.iter().map(|hold| &hold.sighting);
+        let ended = last.get(&claim.resource).filter(|last| last.from < open[0].sighting.from);
+        let recent: Vec<_> = ended.into_iter().chain(standing).cloned().collect();
+        if let Some(found) = violations(&recent).pop() {
+            bail!(found);
+        }
+        if token.is_some() {
+            last.extend(recent.last().map(|new| (claim.resource.clone(), new.clone())));
+        }
+        open.iter().try_for_each(|hold| hold.check_nodes(&run.sim.tree()))
+    }
+
+    /// Checks that whoever believes that it holds has its nodes.
+    pub fn check(&self, tree: &Tree) -> Result<()> {
+        let open = &mut self.0.lock().unwrap().open;
+        open.retain(|_, holds| {
+            holds.retain(|hold| (hold.is_held)());
+            !holds.is_empty()
+        });
+        open.values().flatten().try_for_each(|hold| hold.check_nodes(tree))
+    }
+
+    pub fn excuse(&self, session: SessionId) {
+        let state = &mut *self.0.lock().unwrap();
+        state.excused.push(session);
+        state.open.values_mut().for_each(|holds| holds.retain(|hold| hold.session != session));
+    }
+
+    pub fn is_excused(&self, session: SessionId) -> bool {
+        self.0.lock().unwrap().excused.contains(&session)
+    }
+
+    /// The workers that hold `resource` now.
+    pub fn holders(&self, resource: &str) -> Vec<String> {
+        let state = self.0.lock().unwrap();
+        let held = state.open.get(resource).into_iter().flatten().filter(|hold| (hold.is_held)());
+        held.map(|hold| hold.sighting.worker.clone()).collect()
+    }
+
+    pub fn last_token(&self, resource: &str) -> Option<i64> {
+        self.0.lock().unwrap().last.get(resource)?.token
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.lock().unwrap().count
+    }
+}
+
+impl Open {
+    fn check_nodes(&self, tree: &Tree) -> Result<()> {
+        let Sighting { worker, resource, .. } = &self.sighting;
+        for path in &self.nodes {
+            let owner = tree.get(path).map(|node| SessionId::from(node.stat.ephemeral_owner));
+            ensure!(owner == Some(self.session), "{worker} holds {resource}, but {path} has gone");
+        }
+        Ok(())
+    }
+}
+
+/// Checks that no fenced write landed after a later holder's.
+pub fn check_ledger(tree: &Tree) -> Result<()> {
+    let mut ledgers = BTreeMap::<_, Vec<_>>::new();
+    for name in tree.children(LEDGER) {
+        let resource = tree.get(&format!("{LEDGER}/{name}")).map(|node| node.value);
+        ledgers.entry(resource.unwrap_or_default()).or_default().push(name);
+    }
+    for (resource, ledger) in ledgers {
+        let late = late_writes(ledger);
+        ensure!(late.is_empty(), "the fenced writes of {resource:?} are out of order: {late:?}");
+    }
+    Ok(())
+}

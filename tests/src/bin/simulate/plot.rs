@@ -1,0 +1,111 @@
+//! One run from start to end. Workers use the recipes while faults strike, and the promises are checked all
+//! along. Once everything is mended, every task has to get its turn, and the recipes have to agree with the
+//! servers. Then the workers drop their recipes, and nothing may stay behind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
+
+use crate::faults::Faults;
+use crate::holds::{LEDGER, check_ledger};
+use crate::run::{Phase, Report, Run, Settings};
+use crate::scenarios::{self, Scenario};
+
+pub fn play(seed: u64, only: Option<&str>, is_traced: bool) -> Report {
+    fastrand::seed(seed);
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime needs nothing that can fail").block_on(async {
+        let chosen = scenarios::choose(seed, only);
+        let settings = Settings::random(chosen.iter().map(|entry| entry.name).collect());
+        let run = Arc::new(Run::start(seed, settings, is_traced));
+        let scenarios: Vec<_> = chosen.iter().map(|entry| (entry.create)(&run)).collect();
+        let (mut faults, shared) = (Faults::new(&run, &scenarios), Arc::clone(&run));
+        // As a process that no fault strikes, the driver takes its turns in the seed's order too.
+        let driver = run.sim.process("driver").spawn(async move {
+            let outcome = tokio::select! {
+                biased;
+                () = shared.failed() => Ok(()),
+                outcome = watch_over(&shared, &scenarios) => outcome,
+                outcome = drive(&shared, &scenarios, &mut faults) => outcome,
+            };
+            outcome.unwrap_or_else(|violation| shared.fail(format_args!("{violation:#}")));
+            faults.count
+        });
+        run.report(seed, driver.await.ok().flatten().unwrap_or_default())
+    })
+}
+
+/// Checks what must be true at every moment.
+async fn watch_over(run: &Run, scenarios: &[Arc<dyn Scenario>]) -> Result<()> {
+    loop {
+        sleep(run.settings.session_timeout / 16).await;
+        run.holds.check(&run.sim.tree())?;
+        scenarios.iter().try_for_each(|scenario| scenario.check(run))?;
+    }
+}
+
+async fn drive(run: &Run, scenarios: &[Arc<dyn Scenario>], faults: &mut Faults) -> Result<()> {
+    let admin = run.sim.process("admin").connect().await?;
+    admin.create(LEDGER, "").await?;
+    admin.close().await;
+    faults.boot_workers();
+    sleep(run.up_to(0.05)).await;
+    faults.rage(fastrand::u64(10..90)).await;
+
+    enter(run, Phase::Healed, "all is mended");
+    let progress = || {
+        faults.machines.iter().try_for_each(|machine| {
+            let owed = machine.owed();
+            ensure!(owed.is_empty(), "{} is stuck in {owed:?}", machine.name());
+            Ok(())
+        })
+    };
+    eventually(run, progress).await.context("no progress after healing")?;
+    for scenario in scenarios {
+        scenario.check_settled(run).await.context("after healing")?;
+    }
+
+    enter(run, Phase::Stopped, "the workers drop their recipes");
+    eventually(run, || check_leftovers(run)).await.context("left behind")?;
+    faults.machines.iter().for_each(|machine| machine.close());
+    let closed = || {
+        let sessions = run.sim.tree().sessions();
+        ensure!(sessions.is_empty(), "sessions outlast their clients: {sessions:?}");
+        Ok(())
+    };
+    eventually(run, closed).await?;
+    check_ledger(&run.sim.tree())
+}
+
+fn enter(run: &Run, phase: Phase, line: &str) {
+    run.note(line);
+    run.phase.send_replace(phase);
+    run.bell.notify_waiters();
+}
+
+fn check_leftovers(run: &Run) -> Result<()> {
+    let tree = run.sim.tree();
+    let is_ephemeral = |path: &&str| tree.get(path).is_some_and(|it| it.stat.ephemeral_owner != 0);
+    let nodes: Vec<_> = tree.paths().filter(is_ephemeral).collect();
+    ensure!(nodes.is_empty(), "the nodes {nodes:?}");
+    let watches = run.sim.watches();
+    ensure!(watches.is_empty() || !run.has_new_servers(), "watches on {watches:?}");
+    Ok(())
+}
+
+/// Waits until `check` passes. It has time for sessions to expire, and for the recipes' longest pauses.
+pub async fn eventually<T>(run: &Run, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+    let timeout = run.settings.session_timeout;
+    let deadline = run.sim.now() + timeout * 10 + Duration::from_secs(60);
+    let mut pause = Duration::from_millis(4);
+    loop {
+        match check() {
+            Err(_) if run.sim.now() < deadline => sleep(pause).await,
+            outcome => return outcome,
+        }
+        pause = (pause * 2).min(timeout / 4);
+    }
+}

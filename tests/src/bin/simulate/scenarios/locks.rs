@@ -1,0 +1,261 @@
+//! The lock family. Each worker has a few tasks on one lock, which wait, try or give up early.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use tokio::time::sleep;
+use zk_recipes::Guard;
+use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
+use zk_recipes_tests::history::CAPACITY;
+
+use super::Scenario;
+use crate::holds::Claim;
+use crate::run::{moment, one_in, pick};
+use crate::worker::Worker;
+
+/// Asks for a lock in one of its three ways, and leaves the step if that gives nothing. After healing it
+/// always waits, as progress is due then.
+macro_rules! acquire {
+    ($worker:expr, $lock:ident . $wait:ident / $try:ident / $timeout:ident ($($argument:expr)?)) => {
+        match fastrand::u8(..6) {
+            0 if !$worker.run.is_healed() => match $lock.$try($($argument)?).await? {
+                Some(guard) => guard,
+                None => return Ok(()),
+            },
+            1 if !$worker.run.is_healed() => {
+                let limit = $worker.run.up_to($crate::run::pick([0.002, 0.5]));
+                $lock.$timeout($($argument,)? limit).await?
+            }
+            _ => $lock.$wait($($argument)?).await?,
+        }
+    };
+}
+
+/// Releases a guard, or just drops it.
+async fn let_go<K>(guard: Guard<K>) -> Result<()> {
+    if one_in(2) {
+        guard.release().await?;
+    }
+    Ok(())
+}
+
+/// How many tasks of one worker contend.
+fn tasks() -> std::ops::Range<u8> {
+    0..pick([1, 1, 2, 2, 4])
+}
+
+async fn use_mutex(worker: &Worker, path: &str) -> Result<()> {
+    let mutex = Mutex::new(&worker.client, path);
+    let guard = acquire!(worker, mutex.lock / try_lock / lock_timeout());
+    worker.hold(Claim::exclusive(path, &guard), &guard).await?;
+    let_go(guard).await
+}
+
+async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
+    let lock = RwLock::new(&worker.client, path);
+    let reading = if one_in(3) {
+        acquire!(worker, lock.read / try_read / read_timeout())
+    } else {
+        let writing = acquire!(worker, lock.write / try_write / write_timeout());
+        worker.hold(Claim::exclusive(path, &writing), &writing).await?;
+        if one_in(2) {
+            return let_go(writing).await;
+        }
+        let token = writing.fencing_token().get();
+        let reading = lock.downgrade(writing).await?;
+        let holds = &worker.run.holds;
+        ensure!(
+            holds.last_token(path) <= Some(token)
+                || !reading.is_held()
+                || holds.is_excused(reading.session().id()),
+            "a writer got in during a downgrade"
+        );
+        reading
+    };
+    worker.hold(Claim::shared(path, 1), &reading).await?;
+    let_go(reading).await
+}
+
+async fn use_semaphore(worker: &Worker, path: &str, limit: u32) -> Result<()> {
+    let semaphore = Semaphore::new(&worker.client, path, limit as usize);
+    let permits = if one_in(3) { fastrand::u32(1..=limit) } else { 1 };
+    let guard =
+        acquire!(worker, semaphore.acquire / try_acquire / acquire_timeout(permits as usize));
+    worker.hold(Claim::shared(path, permits * CAPACITY / limit), &guard).await?;
+    let_go(guard).await
+}
+
+pub struct Mutexes;
+
+impl Scenario for Mutexes {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        for _ in tasks() {
+            worker.repeat("mutex", &self, async |_, worker| use_mutex(&worker, "/mutex").await);
+        }
+    }
+}
+
+pub struct ReadWrite;
+
+impl Scenario for ReadWrite {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        for _ in tasks() {
+            worker.repeat("rwlock", &self, async |_, worker| use_read_write(&worker, "/rw").await);
+        }
+    }
+}
+
+pub struct Permits {
+    limit: u32,
+}
+
+impl Permits {
+    pub fn new() -> Self {
+        Self { limit: fastrand::u32(1..=4) }
+    }
+
+    async fn step(self: Arc<Self>, worker: Worker) -> Result<()> {
+        use_semaphore(&worker, "/semaphore", self.limit).await
+    }
+}
+
+impl Scenario for Permits {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        tasks().for_each(|_| worker.repeat("semaphore", &self, Self::step));
+    }
+}
+
+/// Multi-locks on paths in any order, beside plain mutexes on the same paths.
+pub struct Several;
+
+impl Several {
+    async fn step(self: Arc<Self>, worker: Worker) -> Result<()> {
+        let mut paths = ["/several/a", "/several/b", "/several/c"];
+        fastrand::shuffle(&mut paths);
+        if one_in(4) {
+            return use_mutex(&worker, paths[0]).await;
+        }
+        let paths = &paths[..fastrand::usize(2..=3)];
+        let lock = MultiLock::new(&worker.client, paths.iter().copied());
+        let guard = acquire!(worker, lock.lock / try_lock / lock_timeout());
+        let claim = |path: &str| Claim {
+            token: guard.fencing_token(path).map(|token| token.get()),
+            ..Claim::shared(path, CAPACITY)
+        };
+        paths[1..].iter().try_for_each(|path| worker.granted(&claim(path), &guard))?;
+        worker.hold(claim(paths[0]), &guard).await?;
+        let_go(guard).await
+    }
+}
+
+impl Scenario for Several {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        tasks().for_each(|_| worker.repeat("multi-lock", &self, Self::step));
+    }
+}
+
+pub struct Reentrant;
+
+impl Reentrant {
+    async fn step(self: Arc<Self>, worker: Worker) -> Result<()> {
+        let (lock, owner) = (ReentrantMutex::new(&worker.client, "/reentrant"), Owner::new());
+        let outer = acquire!(worker, lock.lock / try_lock / lock_timeout(&owner));
+        worker.hold(Claim::exclusive("/reentrant", &outer), &outer).await?;
+        let inner = lock.lock(&owner).await?;
+        ensure!(inner.fencing_token() == outer.fencing_token(), "locking again gave a new token");
+        let (first, last) = if one_in(2) { (outer, inner) } else { (inner, outer) };
+        first.release().await?;
+        worker.run.pause().await;
+        Ok(last.release().await?)
+    }
+}
+
+impl Scenario for Reentrant {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        tasks().for_each(|_| worker.repeat("reentrant", &self, Self::step));
+    }
+}
+
+/// Crowds of one client's tasks on one lock, many of which loop on a short timeout. Each worker also has a
+/// task that asks for the same lock in the usual way.
+pub struct Crowd {
+    lock: Crowded,
+}
+
+#[derive(Clone, Copy)]
+enum Crowded {
+    Mutex,
+    ReadWrite,
+    Semaphore,
+}
+
+impl Crowd {
+    const PATH: &str = "/crowded";
+    const PERMITS: u32 = 3;
+
+    pub fn new() -> Self {
+        Self {
+            lock: pick([Crowded::Mutex, Crowded::Mutex, Crowded::ReadWrite, Crowded::Semaphore]),
+        }
+    }
+
+    async fn bystander(self: Arc<Self>, worker: Worker) -> Result<()> {
+        match self.lock {
+            Crowded::Mutex => use_mutex(&worker, Self::PATH).await,
+            Crowded::ReadWrite => use_read_write(&worker, Self::PATH).await,
+            Crowded::Semaphore => use_semaphore(&worker, Self::PATH, Self::PERMITS).await,
+        }
+    }
+
+    async fn crowd(self: Arc<Self>, worker: Worker) -> Result<()> {
+        if one_in(6) && !worker.run.is_healed() {
+            let size = pick([10, 10, 30, 100]);
+            worker.note(format_args!("starts a crowd of {size}"));
+            let tasks = (0..size).map(|_| worker.branch(Arc::clone(&self).member(worker.clone())));
+            try_join_all(tasks).await?;
+        }
+        Ok(())
+    }
+
+    async fn member(self: Arc<Self>, worker: Worker) -> Result<()> {
+        let is_patient = one_in(3);
+        for _ in 0..4 {
+            let limit = if is_patient { Duration::MAX } else { moment() * 2 };
+            match self.hold_briefly(&worker, limit).await {
+                Err(error) if Worker::is_expected(&error) => {}
+                outcome => return outcome,
+            }
+        }
+        Ok(())
+    }
+
+    async fn hold_briefly(&self, worker: &Worker, limit: Duration) -> Result<()> {
+        let (client, path, work) = (&worker.client, Self::PATH, moment() / 4);
+        let exclusively = async |guard: Guard| {
+            worker.hold_until(Claim::exclusive(path, &guard), &guard, sleep(work)).await
+        };
+        let (guard, share) = match self.lock {
+            Crowded::Mutex => {
+                return exclusively(Mutex::new(client, path).lock_timeout(limit).await?).await;
+            }
+            Crowded::ReadWrite if one_in(2) => {
+                return exclusively(RwLock::new(client, path).write_timeout(limit).await?).await;
+            }
+            Crowded::ReadWrite => (RwLock::new(client, path).read_timeout(limit).await?, 1),
+            Crowded::Semaphore => {
+                let semaphore = Semaphore::new(client, path, Self::PERMITS as usize);
+                (semaphore.acquire_timeout(1, limit).await?, CAPACITY / Self::PERMITS)
+            }
+        };
+        worker.hold_until(Claim::shared(path, share), &guard, sleep(work)).await
+    }
+}
+
+impl Scenario for Crowd {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        worker.repeat("bystander", &self, Self::bystander);
+        worker.repeat("crowd", &self, Self::crowd);
+    }
+}

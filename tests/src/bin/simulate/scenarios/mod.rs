@@ -1,0 +1,58 @@
+//! What workers do with each recipe, and what must be true of it.
+//!
+//! To add a recipe, write its steps as methods of a [`Scenario`], and list that in [`ALL`]. Take chance from
+//! `fastrand`'s free functions, and pass each grant to [`Worker::hold`].
+
+mod locks;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::future::BoxFuture;
+
+use crate::run::{Run, one_in, pick};
+use crate::worker::Worker;
+
+/// One use of a recipe. All the workers of a run share the value, so it can keep what they have seen.
+pub trait Scenario: Send + Sync {
+    /// Starts a worker's tasks. A worker that was killed comes here again, under the same name.
+    fn start(self: Arc<Self>, worker: &Worker);
+
+    /// Checks what must be true at every moment.
+    fn check(&self, _run: &Run) -> Result<()> {
+        Ok(())
+    }
+
+    /// Checks what must come true after healing, once the repeated steps have ended.
+    fn check_settled<'a>(&'a self, _run: &'a Run) -> BoxFuture<'a, Result<()>> {
+        Box::pin(ready(Ok(())))
+    }
+}
+
+pub struct Entry {
+    pub name: &'static str,
+    pub create: fn(&Run) -> Arc<dyn Scenario>,
+}
+
+const ALL: &[Entry] = &[
+    Entry { name: "mutex", create: |_| Arc::new(locks::Mutexes) },
+    Entry { name: "rwlock", create: |_| Arc::new(locks::ReadWrite) },
+    Entry { name: "semaphore", create: |_| Arc::new(locks::Permits::new()) },
+    Entry { name: "multi-lock", create: |_| Arc::new(locks::Several) },
+    Entry { name: "reentrant", create: |_| Arc::new(locks::Reentrant) },
+    Entry { name: "lock-load", create: |_| Arc::new(locks::Crowd::new()) },
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ALL.iter().map(|entry| entry.name)
+}
+
+/// The scenarios take turns by seed. Now and then a second one shares the first one's clients.
+pub fn choose(seed: u64, only: Option<&str>) -> Vec<&'static Entry> {
+    if let Some(name) = only {
+        return ALL.iter().filter(|entry| entry.name == name).collect();
+    }
+    let (first, second) = (&ALL[(seed % ALL.len() as u64) as usize], pick(ALL));
+    if one_in(10) && first.name != second.name { vec![first, second] } else { vec![first] }
+}
