@@ -1,172 +1,175 @@
-//! The workloads that both libraries run, in turns.
+//! Runs each workload for both libraries, in turns, and sets up what a turn needs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use zk_recipes::Transaction;
+use anyhow::{Context, Result, ensure};
+use zk_recipes::discovery::ServiceInstance;
+use zk_recipes::{Client, Json, Transaction};
 use zk_recipes_testkit::Proxy;
 
 use crate::bed::{Bed, DATA, leaf};
 use crate::curator::Curator;
-use crate::ours;
-use crate::report::{Row, percentile};
+use crate::ours::{self, SERVICE, cycles, queues, trees, waits};
+use crate::report::{Row, Table, percentile};
+use crate::workloads::{Cycle, Job, Sizes, Workload};
 
-const ROUNDS: usize = 5;
-const CACHED: usize = 50_000;
-const CHANGED_IN_OUTAGE: usize = 100;
+/// An outage changes one node in this many.
+const CHANGED_ONE_IN: usize = 500;
+const ROW_LIMIT: Duration = Duration::from_secs(180);
 
-#[derive(Clone, Copy)]
-enum Workload {
-    Locks { sessions: usize, tasks_each: usize, is_delayed: bool },
-    Load,
-    Delete,
-    Reload,
-    Notify,
-    Resign { wait_millis: usize },
+/// Keeps one JVM for all of Curator's turns, so that its JIT stays warm.
+#[derive(Default)]
+pub struct Comparison {
+    curator: Option<Curator>,
 }
 
-const fn locks(sessions: usize, is_delayed: bool) -> Workload {
-    Workload::Locks { sessions, tasks_each: 1, is_delayed }
-}
-
-/// Each workload, the name of each of its figures, and the ratio to reach.
-const WORKLOADS: [(Workload, &[&str], f64); 13] = [
-    (locks(8, true), &["Hand-offs, 8 sessions, delayed"], 1.9),
-    (locks(64, true), &["Hand-offs, 64 sessions, delayed"], 1.9),
-    (locks(64, false), &["Hand-offs, 64 sessions, loopback"], 1.7),
-    (locks(256, false), &["Hand-offs, 256 sessions, loopback"], 1.7),
-    (locks(1, true), &["Uncontended lock, delayed"], 1.0),
-    (locks(1, false), &["Uncontended lock, loopback"], 1.0),
-    (
-        Workload::Locks { sessions: 1, tasks_each: 1000, is_delayed: false },
-        &["1,000 tasks on one lock"],
-        2.0,
-    ),
-    (Workload::Load, &["Load a cache of 50,000 nodes"], 20.0),
-    (Workload::Reload, &["That cache after a reconnect"], 10.0),
-    (Workload::Delete, &["Delete 100,000 nodes"], 20.0),
-    (
-        Workload::Notify,
-        &["Write to subscriber, median", "Write to subscriber, 99th percentile"],
-        1.0,
-    ),
-    (Workload::Resign { wait_millis: 0 }, &["Resignation to next leader"], 1.0),
-    (Workload::Resign { wait_millis: 3000 }, &["Resignation, after a long wait"], 1.0),
-];
-
-pub async fn run(bed: &Bed, filter: &str) -> Result<Vec<Row>> {
-    let (mut curator, mut all) = (Curator::start("Bench.java")?, Vec::new());
-    println!("{}", Row::HEADER);
-    for (workload, names, target) in WORKLOADS {
-        if !names[0].to_lowercase().contains(&filter.to_lowercase()) {
-            continue;
-        }
-        let is_rate = matches!(workload, Workload::Locks { .. });
-        let mut rows: Vec<_> = names.iter().map(|name| Row::new(name, is_rate, target)).collect();
-        let path = match workload {
-            Workload::Load | Workload::Reload => bed.plant(bed.sized(CACHED)).await?,
-            _ => bed.new_node().await?,
-        };
-        // Round 0 warms both up, and the server too.
-        for round in if bed.is_quick { 1..=1 } else { 0..=ROUNDS } {
-            let (ours, theirs) = (
-                our_turn(bed, workload, &path).await?,
-                their_turn(bed, workload, &path, &mut curator).await?,
-            );
-            for (index, row) in rows.iter_mut().enumerate().filter(|_| round > 0) {
-                row.add(ours[index], theirs[index]);
+impl Comparison {
+    /// A row that fails is reported, and the others go on.
+    pub async fn run(&mut self, bed: &Bed, workloads: &[Workload], table: &mut Table) -> Vec<Row> {
+        table.header(Row::HEADER);
+        let mut rows = Vec::new();
+        for workload in workloads.iter().filter(|it| bed.scale.wants(it.name)) {
+            let row = tokio::time::timeout(ROW_LIMIT, self.row(bed, workload)).await;
+            match row.context("it took too long").and_then(|row| row) {
+                Ok(row) => {
+                    table.row(&row);
+                    rows.push(row);
+                }
+                Err(error) => table.fail(workload.name, &error),
             }
         }
-        bed.admin.delete(&path).recursive().await?;
-        rows.iter().for_each(|row| println!("{row}"));
-        all.extend(rows);
-    }
-    Ok(all)
-}
-
-impl Workload {
-    fn hosts(self, bed: &Bed) -> String {
-        match self {
-            Self::Locks { is_delayed: true, .. } => bed.delayed.connect_string(),
-            _ => bed.server.connect_string(),
-        }
+        rows
     }
 
-    /// Its name in `Bench.java`, and the sizes that both sides use.
-    fn plan(self, bed: &Bed) -> (&'static str, Vec<usize>) {
-        let (name, sizes) = match self {
-            Self::Locks { sessions, tasks_each, .. } => ("locks", vec![sessions, tasks_each, 3000]),
-            Self::Load => ("load", vec![CACHED]),
-            Self::Delete => ("delete", vec![100_000]),
-            Self::Reload => ("reload", vec![CHANGED_IN_OUTAGE]),
-            Self::Notify => ("notify", vec![10_000]),
-            Self::Resign { wait_millis } => ("resign", vec![40, wait_millis]),
+    async fn row(&mut self, bed: &Bed, workload: &Workload) -> Result<Row> {
+        // After a failure it may be in the middle of a turn, so only a success puts it back.
+        let mut curator = match self.curator.take() {
+            Some(curator) => curator,
+            None => Curator::start(bed.scale.is_quick).await?,
         };
-        (name, sizes.into_iter().map(|size| bed.sized(size)).collect())
+        let mut row = Row::new(workload.name, workload.job.is_rate(), workload.target);
+        let first = usize::from(!workload.warms_up);
+        for round in if bed.scale.is_quick { 1..=1 } else { first..=workload.rounds } {
+            let ours = Turn::new(bed, workload).await?.ours().await.context("our turn")?;
+            let theirs = Turn::new(bed, workload).await?.theirs(&mut curator).await?;
+            if round > 0 {
+                row.add(ours, theirs);
+            }
+        }
+        self.curator = Some(curator);
+        Ok(row)
     }
 }
 
-async fn our_turn(bed: &Bed, workload: Workload, path: &str) -> Result<Vec<f64>> {
-    let ((_, sizes), link) = (workload.plan(bed), bed.server.proxy()?);
-    let clients = match workload {
-        Workload::Locks { .. } | Workload::Resign { .. } => {
-            ours::connect(&workload.hosts(bed), sizes[0]).await?
-        }
-        Workload::Reload => ours::connect(&link.connect_string(), 1).await?,
-        _ => ours::connect(&workload.hosts(bed), 1).await?,
-    };
-    let figures = match workload {
-        Workload::Locks { .. } => vec![ours::locks(&clients, path, sizes[1], sizes[2]).await?.0],
-        Workload::Load => vec![ours::load(&clients[0], path, sizes[0]).await?.0],
-        Workload::Delete => vec![ours::delete(&clients[0], &bed.plant(sizes[0]).await?).await?],
-        Workload::Resign { .. } => vec![ours::resignations(&clients, path, sizes[1]).await?],
-        Workload::Reload => {
-            let (_, cache) = ours::load(&clients[0], path, 0).await?;
-            let mut changes = cache.changes();
-            ours::until_live(&mut changes).await?;
-            outage(bed, &link, path).await?;
-            let start = Instant::now();
-            ensure!(ours::until_live(&mut changes).await? == sizes[0], "it missed changes");
-            vec![ours::millis_since(start)]
-        }
-        Workload::Notify => {
-            let (_, cache) = ours::load(&clients[0], path, 0).await?;
-            let samples = ours::notifications(&bed.admin, &cache, path, sizes[0]).await?;
-            vec![percentile(&samples, 50), percentile(&samples, 99)]
-        }
-    };
-    ours::close(&clients).await;
-    Ok(figures)
+/// One library's run of a workload, on nodes of its own.
+struct Turn<'a> {
+    bed: &'a Bed,
+    job: Job,
+    sizes: Sizes,
+    root: String,
+    path: String,
+    hosts: String,
+    /// The link that an outage cuts.
+    link: Option<Proxy>,
 }
 
-async fn their_turn(
-    bed: &Bed,
-    workload: Workload,
-    path: &str,
-    curator: &mut Curator,
-) -> Result<Vec<f64>> {
-    let ((name, sizes), hosts, link) =
-        (workload.plan(bed), workload.hosts(bed), bed.server.proxy()?);
-    match workload {
-        Workload::Delete => curator.ask(name, &hosts, &bed.plant(sizes[0]).await?, &sizes).await?,
-        Workload::Reload => {
-            curator.ask(name, &link.connect_string(), path, &sizes).await?;
+impl<'a> Turn<'a> {
+    async fn new(bed: &'a Bed, workload: &Workload) -> Result<Self> {
+        let Workload { job, sizes: Sizes { sessions, tasks, size, millis }, .. } = *workload;
+        let [sessions, tasks, size, millis] =
+            [sessions, tasks, size, millis].map(|full| bed.scale.sized(full));
+        let is_tree = matches!(job, Job::Load | Job::Reload | Job::Delete);
+        let root = if is_tree { bed.plant(size).await? } else { bed.new_node().await? };
+        // A queue keeps other nodes beside its own.
+        let is_queue = matches!(job, Job::Drain | Job::DrainWithPool | Job::Put | Job::PutMany);
+        let path = if is_queue { format!("{root}/jobs") } else { root.clone() };
+        fill(&bed.admin, job, &path, size).await?;
+        let link = (job == Job::Reload).then(|| bed.server().proxy()).transpose()?;
+        let proxy = link.as_ref().or(workload.is_delayed.then_some(&bed.delayed));
+        let hosts = proxy.map_or(bed.hosts(), Proxy::connect_string);
+        let sizes = Sizes { sessions, tasks, size, millis };
+        Ok(Self { bed, job, sizes, root, path, hosts, link })
+    }
+
+    async fn ours(self) -> Result<f64> {
+        let (Sizes { sessions, tasks, size, millis }, path) = (self.sizes, &self.path);
+        let clients = &ours::connect(&self.hosts, sessions).await?;
+        let figure = match self.job {
+            Job::Repeat(cycle) => cycles::rate(cycle, clients, path, self.sizes).await?.0,
+            Job::Pick => cycles::picks(&clients[0], path, millis).await?,
+            Job::Drain | Job::DrainWithPool => {
+                queues::drain(clients, path, tasks, size, millis).await?.0
+            }
+            Job::Put => queues::put(&clients[0], path, size, 1).await?,
+            Job::PutMany => queues::put(&clients[0], path, size, queues::BATCH).await?,
+            Job::Barrier => waits::barriers(clients, path, size).await?,
+            Job::FirstLock => waits::first_locks(clients, path, millis).await?,
+            Job::Resign => waits::resignations(clients, path, millis).await?,
+            Job::Load => trees::load(&clients[0], path, size).await?.0,
+            Job::Reload => self.reload(&clients[0]).await?,
+            Job::Delete => trees::delete(&clients[0], path).await?,
+            Job::NotifyMedian | Job::NotifyTail => {
+                let (_, cache) = trees::load(&clients[0], path, 0).await?;
+                let samples = trees::notifications(&self.bed.admin, &cache, path, size).await?;
+                percentile(&samples, if self.job == Job::NotifyTail { 99 } else { 50 })
+            }
+        };
+        ours::close(clients).await;
+        self.end(figure).await
+    }
+
+    async fn theirs(self, curator: &mut Curator) -> Result<f64> {
+        curator.ask(self.job, &self.hosts, &self.path, self.sizes).await?;
+        if self.job == Job::Reload {
             curator.line().await?;
-            outage(bed, &link, path).await?;
+            self.outage().await?;
         }
-        _ => curator.ask(name, &hosts, path, &sizes).await?,
+        self.end(curator.line().await?.parse()?).await
     }
-    curator.figures().await
+
+    async fn end(self, figure: f64) -> Result<f64> {
+        self.bed.admin.delete(&self.root).recursive().if_exists().await?;
+        Ok(figure)
+    }
+
+    async fn reload(&self, client: &Client) -> Result<f64> {
+        let (_, cache) = trees::load(client, &self.path, 0).await?;
+        let mut changes = cache.changes();
+        trees::until_live(&mut changes).await?;
+        let (changed, start) = (self.outage().await?, Instant::now());
+        ensure!(trees::until_live(&mut changes).await? == changed, "it missed changes");
+        Ok(ours::millis_since(start))
+    }
+
+    /// Changes nodes all over the tree while the link is cut, and says how many.
+    async fn outage(&self) -> Result<usize> {
+        let link = self.link.as_ref().context("no link to cut")?;
+        let writes = (0..self.sizes.size)
+            .step_by(CHANGED_ONE_IN)
+            .fold(Transaction::new(), |all, index| all.set(&leaf(&self.path, index), DATA));
+        link.cut();
+        let changed = self.bed.admin.commit(writes).await?.len();
+        link.heal();
+        Ok(changed)
+    }
 }
 
-/// Changes nodes all over the tree while `link` is cut.
-async fn outage(bed: &Bed, link: &Proxy, root: &str) -> Result<()> {
-    let (leaves, changes) = (bed.sized(CACHED), bed.sized(CHANGED_IN_OUTAGE));
-    let writes = (0..leaves)
-        .step_by(leaves / changes)
-        .fold(Transaction::new(), |all, index| all.set(&leaf(root, index), DATA));
-    link.cut();
-    bed.admin.commit(writes).await?;
-    link.heal();
+/// Makes the items, instances or members that a job starts with.
+async fn fill(admin: &Client, job: Job, path: &str, size: usize) -> Result<()> {
+    let nodes = match job {
+        Job::Drain | Job::DrainWithPool => return queues::fill(admin, path, size).await,
+        Job::Pick | Job::Repeat(Cycle::Register | Cycle::Instances) => {
+            let service = format!("{path}/{SERVICE}");
+            (0..size).fold(Transaction::new().create(&service, ""), |all, _| {
+                let instance = ServiceInstance::new(SERVICE, "10.0.0.5", 8080);
+                all.create(&format!("{service}/{}", instance.id), Json(&instance))
+            })
+        }
+        Job::Repeat(Cycle::Group) => {
+            (0..size).fold(Transaction::new(), |all, id| all.create(&format!("{path}/{id}"), DATA))
+        }
+        _ => return Ok(()),
+    };
+    admin.commit(nodes).await?;
     Ok(())
 }

@@ -1,66 +1,71 @@
-//! What locks and leases cost the server, by its own counters.
+//! What locks, queues and leases cost the server, by its own counters.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use zk_recipes::lock::Mutex;
 
 use crate::bed::Bed;
-use crate::ours;
-use crate::report::figure;
+use crate::ours::{self, cycles, queues, sleep_millis};
+use crate::report::{Table, count, figure};
+use crate::workloads::{Cycle, Sizes};
 
-pub async fn run(bed: &Bed) -> Result<()> {
-    let most_files = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files })?;
-    requests_per_cycle(bed).await?;
-    leases(bed).await
-}
-
-async fn requests_per_cycle(bed: &Bed) -> Result<()> {
-    println!("\n| Sessions on one lock | Requests per cycle | Of which writes |\n|---|---|---|");
+pub async fn requests(bed: &Bed, table: &mut Table) -> Result<()> {
+    table.header("Sessions on one lock | Requests per cycle | Of which writes");
     for sessions in [1, 8, 64] {
-        let (path, clients) =
-            (bed.new_node().await?, ours::connect(&bed.server.connect_string(), sessions).await?);
-        let (requests, writes) = (bed.requests().await?, bed.server.zxid().await?);
-        let (_, cycles) = ours::locks(&clients, &path, 1, bed.sized(3000)).await?;
-        let per_cycle = |count: u64| figure(count as f64 / cycles as f64);
-        println!(
-            "| {sessions} | {} | {} |",
-            per_cycle(bed.requests().await? - requests),
-            per_cycle(bed.server.zxid().await? - writes)
-        );
+        let (path, clients) = (bed.new_node().await?, ours::connect(&bed.hosts(), sessions).await?);
+        let sizes = Sizes { sessions, tasks: 1, size: 0, millis: bed.scale.sized(1500) };
+        let before = totals(bed).await?;
+        let (_, cycles) = cycles::rate(Cycle::Mutex, &clients, &path, sizes).await?;
+        let after = totals(bed).await?;
+        let [writes, requests] = [0, 1].map(|at| figure((after[at] - before[at]) / cycles as f64));
+        table.row(format!("{sessions} | {requests} | {writes}"));
         ours::close(&clients).await;
     }
     Ok(())
 }
 
-async fn leases(bed: &Bed) -> Result<()> {
-    println!(
-        "\n| Clients | Locks each | Writes a second | Requests a second | Server CPU | Holds lost |\n|---|---|---|---|---|---|"
+/// What an item costs a lone consumer on the delayed link.
+pub async fn backlog(bed: &Bed, table: &mut Table) -> Result<()> {
+    table.header("Backlog | Time per item | Requests per item");
+    for backlog in bed.scale.sizes(&[500, 40_000]) {
+        let (root, hosts) = (bed.new_node().await?, bed.delayed.connect_string());
+        let (path, clients) = (format!("{root}/jobs"), ours::connect(&hosts, 1).await?);
+        queues::fill(&bed.admin, &path, backlog).await?;
+        let before = bed.requests().await?;
+        let (rate, items) = queues::drain(&clients, &path, 1, backlog, 2000).await?;
+        let requests = figure((bed.requests().await? - before) as f64 / items as f64);
+        table.row(format!("{} | {} ms | {requests}", count(backlog), figure(1000.0 / rate)));
+        ours::close(&clients).await;
+        bed.admin.delete(&root).recursive().await?;
+    }
+    Ok(())
+}
+
+pub async fn leases(bed: &Bed, table: &mut Table) -> Result<()> {
+    table.header(
+        "Clients | Locks each | Writes a second | Requests a second | Server CPU | Holds lost",
     );
-    for (clients, locks_each) in [(1, 0), (1, 1), (1, 1000), (100, 1), (1000, 1), (10_000, 1)] {
-        let (path, clients) = (
-            bed.new_node().await?,
-            ours::connect(&bed.server.connect_string(), bed.sized(clients)).await?,
-        );
+    let rows = [(1, 1000), (1000, 1), (10_000, 1)];
+    for (clients, locks_each) in rows.into_iter().filter(|row| bed.scale.allows(row.0)) {
+        let path = bed.new_node().await?;
+        let clients = ours::connect(&bed.hosts(), bed.scale.sized(clients)).await?;
         let mut guards = Vec::new();
-        for client in clients.iter().cycle().take(clients.len() * bed.sized(locks_each)) {
+        for client in clients.iter().cycle().take(clients.len() * bed.scale.sized(locks_each)) {
             guards.push(Mutex::new(client, format!("{path}/{}", guards.len())).lock().await?);
         }
         // Until the containers of the row before have been removed, and the heartbeats have begun.
-        tokio::time::sleep(Duration::from_millis(bed.sized(3000) as u64)).await;
+        sleep_millis(bed.scale.sized(2000)).await;
         let (before, start) = (totals(bed).await?, Instant::now());
-        tokio::time::sleep(Duration::from_millis(bed.sized(20_000) as u64)).await;
+        sleep_millis(bed.scale.sized(10_000)).await;
         let (after, seconds) = (totals(bed).await?, start.elapsed().as_secs_f64());
-        let [writes, requests, cpu] =
-            [0, 1, 2].map(|index| (after[index] - before[index]) / seconds);
+        let [writes, requests, cpu] = [0, 1, 2].map(|at| (after[at] - before[at]) / seconds);
         let lost = guards.iter().filter(|guard| !guard.is_held()).count();
-        println!(
-            "| {} | {locks_each} | {writes:.1} | {requests:.1} | {:.0}% of a core | {lost} |",
-            clients.len(),
-            cpu * 100.0
+        let (size, load) = (
+            format!("{} | {}", count(clients.len()), count(locks_each)),
+            format!("{} | {} | {:.0}% of a core", figure(writes), figure(requests), cpu * 100.0),
         );
+        table.row(format!("{size} | {load} | {lost}"));
         ours::close(&clients).await;
         bed.admin.delete(&path).recursive().await?;
     }
@@ -71,10 +76,10 @@ async fn leases(bed: &Bed) -> Result<()> {
 async fn totals(bed: &Bed) -> Result<[f64; 3]> {
     let stat = std::fs::read_to_string(format!(
         "/proc/{}/stat",
-        bed.server.process_id().context("the server has stopped")?
+        bed.server().process_id().context("the server has stopped")?
     ))?;
     let user_and_system =
         stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
     let cpu = user_and_system / rustix::param::clock_ticks_per_second() as f64;
-    Ok([bed.server.zxid().await? as f64, bed.requests().await? as f64, cpu])
+    Ok([bed.server().zxid().await? as f64, bed.requests().await? as f64, cpu])
 }

@@ -18,11 +18,15 @@ use zk_recipes::shard::{Shard, Shards};
 use zk_recipes_testkit::unique_path;
 
 use crate::bed::Bed;
-use crate::report::{figure, percentile};
+use crate::ours;
+use crate::process::output;
+use crate::report::{Table, count, figure, percentile, spread};
 
 const KAZOO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/partitioner.py");
 /// In seconds. Its default is 30.
 const KAZOO_WAIT: &str = "0.01";
+/// Half of a session timeout, which is a whole number of heartbeats.
+const REST_MILLIS: usize = 5000;
 
 /// The rounds' figures for a join, and for a leave.
 type Samples = [Vec<Sample>; 2];
@@ -33,50 +37,49 @@ struct Sample {
     requests: Option<f64>,
 }
 
-pub async fn run(bed: &Bed) -> Result<()> {
+pub async fn run(bed: &Bed, table: &mut Table) -> Result<()> {
     // The first three move about as many shards as each other. The second is run beside kazoo.
-    let (sizes, rounds) = match bed.is_quick {
+    let (sizes, rounds) = match bed.scale.is_quick {
         true => (&[(6, 2), (12, 3)][..], 1),
-        false => (&[(200, 10), (1024, 50), (4096, 200), (10_000, 200)][..], 5),
+        false => (&[(200, 10), (1024, 50), (4096, 200), (10_000, 200)][..], 3),
     };
-    println!(
-        "\n| Shards | Members | Library | Change | Settles in | Shards restarted | Requests |\n|---|---|---|---|---|---|---|"
+    table.header(
+        "Shards | Members | Library | Join | Leave | Shards restarted | Requests | Requests a second at rest",
     );
     for (place, &(shards, members)) in sizes.iter().enumerate() {
-        let size = format!("{shards} | {members}");
-        print(&size, "zk-recipes", ours(bed, shards, members, rounds).await?);
+        if !bed.scale.allows(shards) {
+            break;
+        }
+        let size = format!("{} | {members}", count(shards));
+        let (samples, at_rest) = ours(bed, shards, members, rounds).await?;
+        table.row(format!("{size} | zk-recipes | {} | {}", cells(&samples), figure(at_rest)));
         if place == 1 {
-            print(&size, "kazoo", kazoo(bed, shards, members, rounds).await?);
+            let samples = kazoo(bed, shards, members, rounds).await?;
+            table.row(format!("{size} | kazoo | {} | ", cells(&samples)));
         }
     }
     Ok(())
 }
 
-fn print(size: &str, library: &str, samples: Samples) {
-    for (change, samples) in ["join", "leave"].into_iter().zip(samples) {
-        let column =
-            |pick: fn(&Sample) -> Option<f64>| Vec::from_iter(samples.iter().filter_map(pick));
-        let median = |column: Vec<f64>| match column.is_empty() {
-            true => String::new(),
-            false => percentile(&column, 50).to_string(),
-        };
-        let times = column(|sample| Some(sample.millis));
-        let [time, least, most] = [50, 0, 100].map(|percent| figure(percentile(&times, percent)));
-        let restarted = median(column(|sample| Some(sample.restarted)));
-        let requests = median(column(|sample| sample.requests));
-        println!(
-            "| {size} | {library} | {change} | {time} ms ({least} to {most}) | {restarted} | {requests} |"
-        );
-    }
+/// The times, and then each count for a join and for a leave.
+fn cells(samples: &Samples) -> String {
+    let column = |pick: fn(&Sample) -> Option<f64>| {
+        samples.each_ref().map(|samples| Vec::from_iter(samples.iter().filter_map(pick)))
+    };
+    let medians = |pick| {
+        let measured = column(pick).into_iter().filter(|column| !column.is_empty());
+        Vec::from_iter(measured.map(|column| count(percentile(&column, 50) as usize))).join(" and ")
+    };
+    let [join, leave] = column(|sample| Some(sample.millis)).map(|times| spread(&times, " ms"));
+    let (restarted, requests) = (medians(|it| Some(it.restarted)), medians(|it| it.requests));
+    format!("{join} | {leave} | {restarted} | {requests}")
 }
 
 async fn kazoo(bed: &Bed, shards: usize, members: usize, rounds: usize) -> Result<Samples> {
     let mut python = Command::new("/usr/bin/python3");
-    python.args([KAZOO, &bed.server.connect_string(), &unique_path()]);
+    python.args([KAZOO, &bed.hosts(), &unique_path()]);
     python.args([shards, members, rounds].map(|number| number.to_string())).arg(KAZOO_WAIT);
-    let output = python.kill_on_drop(true).output().await.context("cannot run Python")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let text = String::from_utf8(output.stdout)?;
+    let text = output(&mut python).await?;
     let figures: Vec<f64> = text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
     let mut samples = Samples::default();
     for (place, pair) in figures.chunks_exact(2).enumerate() {
@@ -85,7 +88,8 @@ async fn kazoo(bed: &Bed, shards: usize, members: usize, rounds: usize) -> Resul
     Ok(samples)
 }
 
-async fn ours(bed: &Bed, shards: usize, members: usize, rounds: usize) -> Result<Samples> {
+/// Also gives the requests a second of the fleet at rest.
+async fn ours(bed: &Bed, shards: usize, members: usize, rounds: usize) -> Result<(Samples, f64)> {
     let tally = Tally {
         counts: vec![0; members + rounds],
         is_owned: vec![false; shards],
@@ -94,10 +98,7 @@ async fn ours(bed: &Bed, shards: usize, members: usize, rounds: usize) -> Result
     };
     let fleet =
         Fleet { bed, path: unique_path(), shards, tally: Arc::new(watch::channel(tally).0) };
-    let mut clients = Vec::new();
-    for _ in 0..members + rounds {
-        clients.push(Client::connect(bed.server.connect_string()).await?);
-    }
+    let clients = ours::connect(&bed.hosts(), members + rounds).await?;
     let mut running = VecDeque::from_iter((0..members).map(|index| fleet.join(&clients, index)));
     fleet.settle(0..members, || ()).await?;
 
@@ -110,12 +111,14 @@ async fn ours(bed: &Bed, shards: usize, members: usize, rounds: usize) -> Result
         samples[1].push(fleet.settle(oldest + 1..newest + 1, || drop(shutdown)).await?);
         task.await??;
     }
+    let (before, rest) = (bed.requests().await?, bed.scale.sized(REST_MILLIS));
+    ours::sleep_millis(rest).await;
+    let at_rest = (bed.requests().await? - before) as f64 * 1000.0 / rest as f64;
+
     let tasks: Vec<_> = running.into_iter().map(|(_shutdown, task)| task).collect();
     try_join_all(tasks).await?.into_iter().collect::<Result<(), _>>()?;
-    for client in clients {
-        client.close().await;
-    }
-    Ok(samples)
+    ours::close(&clients).await;
+    Ok((samples, at_rest))
 }
 
 struct Fleet<'a> {

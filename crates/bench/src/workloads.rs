@@ -1,0 +1,211 @@
+//! The rows that both libraries run. `ours` has this library's side of each job, and `java/` Curator's.
+
+use self::Cycle::*;
+use self::Job::*;
+
+/// What is measured. Java knows a job by the name of its variant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Job {
+    /// Cycles a second, with every task repeating one.
+    Repeat(Cycle),
+    /// Picks a second among `size` instances.
+    Pick,
+    /// Items a second from a backlog of `size`, with `tasks` handlers. Curator has its default of one.
+    Drain,
+    /// The same, and Curator has as many threads.
+    DrainWithPool,
+    /// Items a second, of `size` in all.
+    Put,
+    PutMany,
+    /// The median time of `size` rounds of entering and leaving.
+    Barrier,
+    /// The median time of each session's first lock, after `millis` of idleness.
+    FirstLock,
+    /// The median time from a resignation to the next leader, after `millis` in line.
+    Resign,
+    /// The time for a tree of `size` nodes.
+    Load,
+    Reload,
+    Delete,
+    /// The time from a write to a subscriber, over `size` writes.
+    NotifyMedian,
+    NotifyTail,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cycle {
+    Mutex,
+    NewKey,
+    /// With `size` permits.
+    Semaphore,
+    WriteLock,
+    /// Nine reads to each write.
+    ReadWriteLock,
+    /// Of `size` paths.
+    MultiLock,
+    /// Join, lead and resign.
+    Election,
+    Counter,
+    Get,
+    Set,
+    /// Of `size` bytes.
+    SharedSet,
+    SharedTrySet,
+    /// Register and unregister, beside `size` instances.
+    Register,
+    /// Read `size` instances.
+    Instances,
+    /// Join, see all `size` members, and leave.
+    Group,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub sessions: usize,
+    /// For each session.
+    pub tasks: usize,
+    pub size: usize,
+    /// How long a rate is measured, or a job waits.
+    pub millis: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub name: &'static str,
+    /// The ratio to reach.
+    pub target: f64,
+    pub job: Job,
+    pub sizes: Sizes,
+    pub is_delayed: bool,
+    pub rounds: usize,
+    pub warms_up: bool,
+}
+
+#[rustfmt::skip]
+pub const ON_ONE_SERVER: &[Workload] = &[
+    repeat("Mutex, uncontended", 1.5, Mutex),
+    repeat("Mutex, 8 sessions", 1.9, Mutex).sessions(8),
+    repeat("Mutex, 64 sessions", 1.9, Mutex).sessions(64),
+    repeat("Mutex, 200 tasks of one client", 10.0, Mutex).tasks(200),
+    repeat("Mutex, uncontended, loopback", 1.0, Mutex).loopback(),
+    repeat("Mutex, 64 sessions, loopback", 2.0, Mutex).sessions(64).loopback(),
+    repeat("Mutex, 256 sessions, loopback", 1.7, Mutex).sessions(256).loopback().rounds(3),
+    repeat("Mutex, 1,000 tasks of one client, loopback", 2.0, Mutex).tasks(1000).loopback().cold(3),
+    repeat("Mutex on a new key each time, 1 task", 3.0, NewKey),
+    repeat("Mutex on a new key each time, 64 tasks", 2.0, NewKey).tasks(64),
+    repeat("Semaphore, uncontended", 3.0, Semaphore).size(4),
+    repeat("Semaphore, 16 sessions on 4 permits", 2.0, Semaphore).size(4).sessions(16),
+    repeat("Write lock, 16 sessions", 2.0, WriteLock).sessions(16),
+    repeat("Read-write lock, 16 sessions, 90% reads", 1.5, ReadWriteLock).sessions(16),
+    repeat("Multi-lock of 2 paths", 1.0, MultiLock).size(2),
+    repeat("Multi-lock of 50 paths", 1.0, MultiLock).size(50).cold(3),
+    repeat("Election, uncontended", 1.0, Election),
+    row("Resignation to next leader, loopback", 1.0, Resign).sessions(20).millis(0).loopback(),
+    row("Resignation after a long wait, loopback", 1.5, Resign).sessions(20).millis(3000).loopback().cold(3),
+    repeat("Counter, 1 task", 2.0, Counter),
+    repeat("Counter, 16 sessions", 1.3, Counter).sessions(16),
+    repeat("Counter, 200 tasks of one client", 50.0, Counter).tasks(200).cold(3),
+    repeat("Shared value, set 100 bytes", 1.0, SharedSet).size(100),
+    repeat("Shared value, set 50 kB", 1.0, SharedSet).size(50_000),
+    repeat("Shared value, compare and set", 1.0, SharedTrySet).size(100),
+    row("Double barrier, 50 sessions", 2.0, Barrier).sessions(50).size(5),
+    repeat("Registry, register and unregister", 1.0, Register).size(1000),
+    repeat("Registry, read 10 instances", 1.0, Instances).size(10),
+    repeat("Registry, read 1,000 instances", 1.0, Instances).size(1000).cold(1),
+    row("Registry, pick among 10, no network", 4.0, Pick).size(10).millis(200).loopback().rounds(3),
+    row("Registry, pick among 1,000, no network", 200.0, Pick).size(1000).millis(200).loopback().rounds(3),
+    repeat("Group of 10, join and leave", 1.0, Group).size(10),
+    repeat("Group of 1,000, join and leave", 1.0, Group).size(1000),
+    row("Queue, 1 consumer", 4.0, Drain).size(5000).millis(1000).cold(3),
+    row("Queue, 8 consumers", 20.0, Drain).size(5000).sessions(8).millis(1000).cold(3),
+    row("Queue, 64 handlers against Curator's one", 40.0, Drain).size(5000).tasks(64).millis(1000).cold(3),
+    row("Queue, 64 handlers each", 1.0, DrainWithPool).size(5000).tasks(64).millis(1000).cold(3),
+    row("Queue, puts one by one", 1.0, Put).size(200),
+    row("Queue, puts in bulk", 1.0, PutMany).size(5000),
+    repeat("Get, 1 task", 1.0, Get).millis(300),
+    repeat("Get, 64 tasks", 1.0, Get).tasks(64).millis(300),
+    repeat("Set, 1 task", 1.0, Set).millis(300),
+    repeat("Set, 64 tasks", 1.0, Set).tasks(64).millis(300),
+    repeat("Get, 1 task, loopback", 1.0, Get).millis(300).loopback(),
+    repeat("Get, 64 tasks, loopback", 1.0, Get).tasks(64).millis(300).loopback(),
+    repeat("Set, 1 task, loopback", 1.0, Set).millis(300).loopback(),
+    repeat("Set, 64 tasks, loopback", 1.0, Set).tasks(64).millis(300).loopback(),
+    row("Write to subscriber, median, loopback", 1.0, NotifyMedian).size(1000).loopback(),
+    row("Write to subscriber, 99th percentile, loopback", 1.0, NotifyTail).size(3000).loopback(),
+    row("Load a cache of 50,000 nodes, loopback", 20.0, Load).size(50_000).loopback().cold(3),
+    row("That cache after a reconnect, loopback", 10.0, Reload).size(50_000).loopback().cold(3),
+    row("Delete 100,000 nodes, loopback", 20.0, Delete).size(100_000).loopback().cold(1),
+];
+
+#[rustfmt::skip]
+pub const ON_CLUSTER: &[Workload] = &[
+    // New servers need a long warm-up, which the first row's first round gives them.
+    repeat("Mutex, 16 sessions", 1.0, Mutex).sessions(16).millis(1500).loopback().rounds(3),
+    repeat("Mutex, uncontended", 1.0, Mutex).loopback().rounds(3),
+    repeat("Mutex, 200 tasks of one client", 1.0, Mutex).tasks(200).loopback().cold(3),
+    repeat("Mutex on a new key each time", 1.0, NewKey).loopback().cold(3),
+    row("Mutex, first lock by an idle client", 1.0, FirstLock).sessions(20).millis(3000).loopback().cold(1),
+    repeat("Semaphore, 16 sessions on 4 permits", 1.0, Semaphore).size(4).sessions(16).loopback().cold(3),
+    repeat("Read-write lock, 16 sessions, 90% reads", 1.0, ReadWriteLock).sessions(16).loopback().cold(3),
+    repeat("Election, uncontended", 1.0, Election).loopback().cold(3),
+    row("Resignation to next leader", 1.0, Resign).sessions(20).millis(0).loopback().cold(3),
+    row("Resignation after a long wait", 1.0, Resign).sessions(20).millis(3000).loopback().cold(1),
+    repeat("Counter, 1 task", 1.0, Counter).loopback().cold(3),
+    repeat("Counter, 16 sessions", 1.0, Counter).sessions(16).loopback().cold(3),
+];
+
+impl Job {
+    /// Whether its figure is a count a second, and not milliseconds.
+    pub fn is_rate(self) -> bool {
+        matches!(self, Repeat(_) | Pick | Drain | DrainWithPool | Put | PutMany)
+    }
+
+    pub fn java_name(self) -> String {
+        match self {
+            Repeat(cycle) => format!("{cycle:?}"),
+            job => format!("{job:?}"),
+        }
+    }
+}
+
+/// One task on the delayed link, for three rounds after one to warm up.
+const fn row(name: &'static str, target: f64, job: Job) -> Workload {
+    let sizes = Sizes { sessions: 1, tasks: 1, size: 0, millis: 500 };
+    Workload { name, target, job, sizes, is_delayed: true, rounds: 3, warms_up: true }
+}
+
+const fn repeat(name: &'static str, target: f64, cycle: Cycle) -> Workload {
+    row(name, target, Repeat(cycle))
+}
+
+impl Workload {
+    const fn sessions(self, sessions: usize) -> Self {
+        Self { sizes: Sizes { sessions, ..self.sizes }, ..self }
+    }
+
+    const fn tasks(self, tasks: usize) -> Self {
+        Self { sizes: Sizes { tasks, ..self.sizes }, ..self }
+    }
+
+    const fn size(self, size: usize) -> Self {
+        Self { sizes: Sizes { size, ..self.sizes }, ..self }
+    }
+
+    const fn millis(self, millis: usize) -> Self {
+        Self { sizes: Sizes { millis, ..self.sizes }, ..self }
+    }
+
+    /// With no delay the figures vary more, so there are more rounds.
+    const fn loopback(self) -> Self {
+        Self { is_delayed: false, rounds: 5, ..self }
+    }
+
+    const fn rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
+    }
+
+    /// With no round to warm up, for a row that is slow or that the row before has warmed.
+    const fn cold(self, rounds: usize) -> Self {
+        Self { rounds, warms_up: false, ..self }
+    }
+}
