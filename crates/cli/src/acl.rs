@@ -41,16 +41,26 @@ pub async fn run(client: &Client, options: AclOptions, output: Output) -> Result
 async fn show(client: &Client, path: &str, output: Output) -> Result<()> {
     let hint = "give credentials in ZK_AUTH";
     let acl = client.get_acl(path).await.hint(ErrorKind::NotAuthorized, hint)?;
-    let letters = |entry: &Acl| -> String {
-        LETTERS.iter().filter(|(_, bit)| entry.permission().has(*bit)).map(|(c, _)| c).collect()
-    };
     let describe =
         |it: &Acl| json!({ "scheme": it.scheme(), "id": it.id(), "permissions": letters(it) });
     let entries: Vec<_> = acl.value.iter().map(describe).collect();
     Ok(output.show(
         json!({ "path": path, "aversion": acl.stat.aversion, "acl": entries }),
-        acl.value.iter().map(|it| line(format!("{}:{}:{}", it.scheme(), it.id(), letters(it)))),
+        acl.value.iter().map(|it| line(format(it))),
     )?)
+}
+
+fn letters(entry: &Acl) -> String {
+    LETTERS.iter().filter(|(_, bit)| entry.permission().has(*bit)).map(|(c, _)| c).collect()
+}
+
+pub fn format(entry: &Acl) -> String {
+    format!("{}:{}:{}", entry.scheme(), entry.id(), letters(entry))
+}
+
+/// Servers put an x in place of a digest's hash, for clients that may not change the ACL.
+pub fn is_masked(entry: &Acl) -> bool {
+    entry.scheme() == "digest" && entry.id().ends_with(":x")
 }
 
 /// Splits a list at the commas that end an entry. An X.500 name has commas of its own.
@@ -67,7 +77,7 @@ fn entries(list: &str) -> Vec<&str> {
 }
 
 /// No error quotes the entry, in case a password was typed into it.
-fn parse(entry: &str) -> Result<Acl> {
+pub fn parse(entry: &str) -> Result<Acl> {
     let form = "write each entry as scheme:id:permissions, as in world:anyone:r or auth::cdrwa";
     let (scheme, rest) = entry.trim().split_once(':').context(form)?;
     let (id, letters) = rest.rsplit_once(':').context(form)?;

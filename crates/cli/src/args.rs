@@ -66,6 +66,8 @@ pub enum Command {
     Elect(Elect),
     #[command(flatten)]
     Query(Query),
+    /// Restore what export wrote, under any path
+    Import(Import),
     /// Check each server, and show its role, version and round trip
     #[command(after_help = "Exits with 0 if all of them serve, 1 if some do, or 2 if none does.")]
     Status,
@@ -197,7 +199,20 @@ pub enum Nodes {
     Tree {
         #[arg(value_parser = path, default_value = "/")]
         path: String,
+        /// Go only N levels down
+        #[arg(long, value_name = "N")]
+        depth: Option<usize>,
     },
+    /// Count the nodes and bytes in a subtree
+    Du {
+        #[arg(value_parser = path, default_value = "/")]
+        path: String,
+        /// Show sums for N levels below it
+        #[arg(long, value_name = "N", default_value = "1")]
+        depth: usize,
+    },
+    /// List the nodes in a subtree that pass all the given tests
+    Find(Find),
     /// Create a persistent node
     Create {
         /// Create missing parents too
@@ -219,6 +234,66 @@ pub enum Nodes {
         // A trailing slash stays an error here: "/app/$UNSET" must not delete /app.
         path: String,
     },
+    /// Write a subtree as JSON lines, without its ephemeral nodes
+    Export {
+        #[arg(value_parser = path)]
+        path: String,
+        /// Leave out the ACLs, which is faster
+        #[arg(long)]
+        no_acl: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// Where the exported root goes
+    #[arg(value_parser = path)]
+    pub path: String,
+    /// The export, or - for standard input
+    #[arg(long, default_value = "-")]
+    pub file: PathBuf,
+    /// Show what would change, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Change the nodes that exist and differ
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Ignore the ACLs in the file
+    #[arg(long)]
+    pub no_acl: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Find {
+    #[arg(value_parser = path, default_value = "/")]
+    pub path: String,
+    /// Go only N levels down
+    #[arg(long, value_name = "N")]
+    pub depth: Option<usize>,
+    /// Its name fits this pattern, such as 'job-*'
+    #[arg(long, value_name = "GLOB")]
+    pub name: Option<glob::Pattern>,
+    /// Its data has this in it
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub contains: Option<OsString>,
+    /// It is ephemeral
+    #[arg(long)]
+    pub ephemeral: bool,
+    /// It is an ephemeral node of this session
+    #[arg(long, value_name = "0xID", value_parser = session)]
+    pub session: Option<i64>,
+    /// It has at least N bytes of data
+    #[arg(long, value_name = "N")]
+    pub min_bytes: Option<usize>,
+    /// It has at least N children
+    #[arg(long, value_name = "N")]
+    pub min_children: Option<u32>,
+    /// Its data was last written at least this long ago
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub older: Option<Duration>,
+    /// Its data was last written less than this long ago
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub newer: Option<Duration>,
 }
 
 #[derive(clap::Args)]
@@ -249,6 +324,15 @@ pub struct Data {
 /// Shells complete paths with a slash at the end.
 fn path(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(text.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(text).to_owned())
+}
+
+/// Without its prefix, an id could be decimal.
+fn session(text: &str) -> Result<i64, &'static str> {
+    let text = text.trim().to_lowercase();
+    let id = text.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    id.filter(|id| *id != 0)
+        .map(u64::cast_signed)
+        .ok_or("write it as zkr shows it, as in 0x1000a3f")
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -1,5 +1,6 @@
 //! Makes a client from the options and the environment, and closes it when `zkr` is done.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ pub fn builder(options: &Connection) -> Result<ClientBuilder> {
         .hosts(&options.connect)
         .session_timeout(options.session_timeout)
         .connection_timeout(options.connect_timeout);
-    if let Some(auth) = std::env::var_os("ZK_AUTH").filter(|auth| !auth.is_empty()) {
+    if let Some(auth) = credentials() {
         builder = builder.credentials(
             auth.to_str().context("ZK_AUTH is not UTF-8")?.parse().context("ZK_AUTH")?,
         );
@@ -26,6 +27,10 @@ pub fn builder(options: &Connection) -> Result<ClientBuilder> {
         }
         _ => bail!("--tls-cert and --tls-key go together, and need --tls-ca"),
     })
+}
+
+pub fn credentials() -> Option<OsString> {
+    std::env::var_os("ZK_AUTH").filter(|auth| !auth.is_empty())
 }
 
 pub fn read(file: &Path) -> Result<String> {

@@ -67,10 +67,11 @@ async fn watch(client: &Client, path: &str, output: Output) -> Result<()> {
                 continue;
             }
         };
-        let data = if event == "removed" { String::new() } else { summary(&entry, usize::MAX) };
+        let data = entry.error().map_or(Ok(entry.value().map_or(&[][..], |data| data)), Err);
+        let text = if event == "removed" { String::new() } else { summary(data, usize::MAX) };
         output.show(
-            describe(json!({ "event": event }), &entry),
-            [format!("{event:7} {}{data}", line(entry.path()))],
+            describe(json!({ "event": event }), entry.path(), data),
+            [format!("{event:7} {}{text}", line(entry.path()))],
         )?;
     }
     bail!("the client has stopped: {}", client.health())

@@ -4,12 +4,14 @@
 
 mod acl;
 mod args;
+mod backup;
 mod connect;
 mod elect;
 mod hints;
 mod holders;
 mod inspect;
 mod job;
+mod listing;
 mod lock;
 mod manual;
 mod nodes;
@@ -20,6 +22,7 @@ mod signals;
 mod stat;
 mod status;
 mod stderr;
+mod survey;
 
 use std::io;
 use std::process::ExitCode;
@@ -58,6 +61,13 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Elect(options) => return elect::run(builder()?, options).await,
         Command::Status => return Ok(status::run(&args.connection, output).await),
         Command::Manual(command) => manual::run(command),
+        Command::Import(options) => {
+            let records = backup::read(&options.file, &options.path, !options.no_acl)?;
+            let client = builder()?.connect().await?;
+            let outcome = backup::import(&client, records, &options, output).await;
+            connect::close(&client).await;
+            outcome
+        }
         Command::Query(query) => {
             let client = builder()?.connect().await?;
             let outcome = match query {

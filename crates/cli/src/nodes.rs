@@ -3,22 +3,20 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use zk_recipes::cache::{Entry, TreeCache};
-use zk_recipes::recipe::promptly;
-use zk_recipes::{Client, Error, ErrorKind, path};
+use zk_recipes::{Client, Error, ErrorKind};
 
 use crate::args::{Data, Nodes};
 use crate::hints::Hint;
 use crate::output::{Output, line, text, with_data};
-use crate::{acl, remove, stat};
+use crate::stderr::complain_and_wait;
+use crate::{acl, backup, remove, stat, survey};
 
 /// What servers take by default. Reading stops just past it.
 const MOST_DATA: u64 = 1 << 20;
-/// The bytes of each node's data that `tree` shows to people.
-const PREVIEW: usize = 60;
 
 pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> {
     match command {
@@ -54,7 +52,10 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
         }
         Nodes::Stat { path } => stat::show(client, &path, output).await?,
         Nodes::Acl(options) => acl::run(client, options, output).await?,
-        Nodes::Tree { path } => tree(client, &path, output).await?,
+        Nodes::Tree { path, depth } => survey::tree(client, &path, depth, output).await?,
+        Nodes::Du { path, depth } => survey::du(client, &path, depth, output).await?,
+        Nodes::Find(options) => survey::find(client, options, output).await?,
+        Nodes::Export { path, no_acl } => backup::export(client, &path, !no_acl).await?,
         Nodes::Create { parents, path, data } => {
             let create = client.create(&path, read(data)?);
             let created = if parents { create.with_parents() } else { create }
@@ -73,55 +74,44 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
 
 fn read(data: Data) -> Result<Vec<u8>> {
     let Some(file) = data.file else { return Ok(data.data.unwrap_or_default().into_vec()) };
+    read_file(&file, MOST_DATA)
+}
+
+/// Reads a file, or standard input for `-`.
+pub fn read_file(file: &Path, most: u64) -> Result<Vec<u8>> {
     let name = || format!("cannot read {}", file.display());
     let source: Box<dyn Read> = if file.as_os_str() == "-" {
+        if io::stdin().is_terminal() {
+            complain_and_wait("reading standard input until Ctrl-D; --file names a file instead");
+        }
         Box::new(io::stdin())
     } else {
-        Box::new(std::fs::File::open(&file).with_context(name)?)
+        Box::new(std::fs::File::open(file).with_context(name)?)
     };
     let mut bytes = Vec::new();
-    source.take(MOST_DATA + 1).read_to_end(&mut bytes).with_context(name)?;
-    ensure!(bytes.len() as u64 <= MOST_DATA, "the data is over the limit of {MOST_DATA} bytes");
+    source.take(most.saturating_add(1)).read_to_end(&mut bytes).with_context(name)?;
+    ensure!(bytes.len() as u64 <= most, "the data is over the limit of {most} bytes");
     Ok(bytes)
 }
 
-async fn tree(client: &Client, root: &str, output: Output) -> Result<()> {
-    let cache: TreeCache = TreeCache::new(client, root)?;
-    // Loading may take any time, but connecting may not.
-    promptly(client, "list", root, client.watch_node(root)?.reader().catch_up()).await?;
-    cache.ready().await?;
-    let snapshot = cache.snapshot();
-    ensure!(!snapshot.is_empty(), Error::new(ErrorKind::NoNode, "list", root));
-    let mut entries: Vec<_> = snapshot.iter().collect();
-    entries.sort_by(|a, b| a.path().split('/').cmp(b.path().split('/')));
-    let json =
-        entries.iter().filter(|_| output.json).map(|entry| describe(json!({}), entry)).collect();
-    let lines = entries.iter().map(|entry| {
-        let depth = path::depth_below(root, entry.path()).unwrap_or(0);
-        let name = if depth == 0 { root } else { entry.name() };
-        format!("{}{}{}", "  ".repeat(depth), line(name), summary(entry, PREVIEW))
-    });
-    Ok(output.show(json, lines)?)
-}
-
-/// Adds a cached node's path, and its data or error, to a JSON object.
-pub fn describe(mut object: Value, entry: &Entry) -> Value {
-    object["path"] = entry.path().into();
-    match entry.error() {
-        Some(error) => object["error"] = error.to_string().into(),
-        None => object = with_data(object, entry.value().map_or(&[], |data| data)),
+/// Adds a node's path, and its data or error, to a JSON object.
+pub fn describe(mut object: Value, path: &str, data: Result<&[u8], &Error>) -> Value {
+    object["path"] = path.into();
+    match data {
+        Err(error) => object["error"] = error.to_string().into(),
+        Ok(data) => object = with_data(object, data),
     }
     object
 }
 
-/// What follows a cached node's name on its line, with at most `most` bytes of data.
-pub fn summary(entry: &Entry, most: usize) -> String {
-    match (entry.error(), entry.value().filter(|data| !data.is_empty())) {
-        (Some(error), _) => format!(" ({})", error.kind()),
-        (None, Some(data)) if data.len() > most => {
+/// What follows a node's name on its line, with at most `most` bytes of data.
+pub fn summary(data: Result<&[u8], &Error>, most: usize) -> String {
+    match data {
+        Err(error) => format!(" ({})", error.kind()),
+        Ok([]) => String::new(),
+        Ok(data) if data.len() > most => {
             format!(" = {}... ({} bytes)", line(&data[..most]), data.len())
         }
-        (None, Some(data)) => format!(" = {}", line(data)),
-        (None, None) => String::new(),
+        Ok(data) => format!(" = {}", line(data)),
     }
 }

@@ -20,15 +20,22 @@ impl Output {
     pub fn show(self, json: Value, lines: impl IntoIterator<Item = String>) -> io::Result<()> {
         let mut stdout = io::BufWriter::new(io::stdout().lock());
         if self.json {
-            // JSON itself lets some control characters through.
-            let safe =
-                |c: char| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-            writeln!(stdout, "{}", json.to_string().chars().map(safe).collect::<String>())?;
+            writeln!(stdout, "{}", json_line(&json))?;
         } else {
             lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}"))?;
         }
         stdout.flush()
     }
+}
+
+/// JSON itself lets some control characters through, so this escapes those too.
+pub fn json_line(json: &Value) -> String {
+    let text = json.to_string();
+    if !text.contains(is_unsafe) {
+        return text;
+    }
+    let safe = |c: char| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    text.chars().map(safe).collect()
 }
 
 /// Runs `work` until nobody reads standard output. A write would tell, but may never come.

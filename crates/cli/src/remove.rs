@@ -9,7 +9,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use zk_recipes::recipe::unless;
 use zk_recipes::{Client, Error, ErrorKind, Stat, Transaction, path};
 
+use crate::backup::is_reserved;
 use crate::hints::Hint;
+use crate::listing::Progress;
 use crate::stat::{IN_FLIGHT, owner};
 
 /// How often the subtree is checked again because others have added to it.
@@ -18,10 +20,8 @@ const DELETES_PER_BATCH: usize = 500;
 
 pub async fn run(client: &Client, root: &str, recursive: bool, force: bool) -> Result<()> {
     let delete = client.delete(root);
-    let on_server = format!("{}{root}", client.namespace().trim_end_matches('/'));
     // The library refuses these, and must do so before anything below them has gone.
-    let is_reserved =
-        root == "/" || recursive && path::depth_below("/zookeeper", &on_server).is_some();
+    let is_reserved = root == "/" || recursive && is_reserved(client, root);
     if recursive && (force || is_reserved) {
         return Ok(delete.recursive().await?);
     }
@@ -39,8 +39,6 @@ pub async fn run(client: &Client, root: &str, recursive: bool, force: bool) -> R
 
 async fn delete_subtree(client: &Client, root: &str) -> Result<()> {
     for pass in 0..PASSES {
-        // A server that lags could hide a lock.
-        client.sync().await?;
         let levels = walk(client, root).await?;
         ensure!(pass > 0 || !levels.is_empty(), Error::new(ErrorKind::NoNode, "delete", root));
         refuse_ephemeral(levels.iter().flatten(), pass > 0)?;
@@ -55,28 +53,26 @@ type Level = Vec<(String, Stat)>;
 
 /// The nodes of a subtree, by depth.
 async fn walk(client: &Client, root: &str) -> Result<Vec<Level>> {
-    let visit = async |node: String| {
-        let Some(stat) = stat(client, &node).await? else { return anyhow::Ok(None) };
-        let names = match stat.num_children {
-            0 => None,
-            _ => unless(ErrorKind::NoNode, client.children(&node).await)?,
+    let (mut nodes, mut levels) = (client.subtree(root).nodes(), Vec::new());
+    let mut progress = Progress::new("checking", None);
+    while let Some(node) = nodes.next().await {
+        let (node, stat) = match node {
+            Ok(node) => (node.path, node.stat),
+            Err(error) if error.kind() == ErrorKind::NoNode => break,
+            Err(error) if error.kind() != ErrorKind::NotAuthorized => return Err(error.into()),
+            // Older servers show the metadata of a node that may not be read.
+            Err(error) => match stat(client, error.path()).await? {
+                Some(stat) if stat.num_children > 0 => return Err(error.into()),
+                Some(stat) => (error.path().to_owned(), stat),
+                None => continue,
+            },
         };
-        Ok(Some((node, stat, names.unwrap_or_default())))
-    };
-    let (mut levels, mut paths) = (Vec::new(), vec![root.to_owned()]);
-    loop {
-        let mut visits = stream::iter(std::mem::take(&mut paths)).map(&visit).buffered(IN_FLIGHT);
-        let mut level = Vec::new();
-        while let Some(visited) = visits.try_next().await? {
-            let Some((node, stat, names)) = visited else { continue };
-            paths.extend(names.iter().map(|name| path::join(&node, name)));
-            level.push((node, stat));
-        }
-        if level.is_empty() {
-            return Ok(levels);
-        }
-        levels.push(level);
+        let depth = path::depth_below(root, &node).unwrap_or(0);
+        levels.resize_with(levels.len().max(depth + 1), Level::new);
+        levels[depth].push((node, stat));
+        progress.add(1);
     }
+    Ok(levels)
 }
 
 async fn stat(client: &Client, node: &str) -> Result<Option<Stat>> {
@@ -102,6 +98,7 @@ fn refuse_ephemeral<'a>(
 }
 
 async fn delete_levels(client: &Client, levels: &[Level]) -> zk_recipes::Result<()> {
+    let mut progress = Progress::new("deleting", Some(levels.iter().map(Vec::len).sum()));
     for batch in levels.iter().rev().flat_map(|level| level.chunks(DELETES_PER_BATCH)) {
         let together = batch.iter().fold(Transaction::new(), |all, (node, _)| all.delete(node));
         match client.commit(together).await {
@@ -115,6 +112,7 @@ async fn delete_levels(client: &Client, levels: &[Level]) -> zk_recipes::Result<
                 stream::iter(batch).map(delete).buffered(IN_FLIGHT).try_collect::<()>().await?;
             }
         }
+        progress.add(batch.len());
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! Zxids and session ids are in hexadecimal, as in the servers' logs. In JSON they are strings, since
 //! many readers would round a 64-bit number.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -61,7 +61,7 @@ pub async fn list(client: &Client, parent: &str, names: &[String], output: Outpu
     Ok(output.show(json.into(), table(rows))?)
 }
 
-fn describe(path: &str, stat: &Stat) -> Value {
+pub fn describe(path: &str, stat: &Stat) -> Value {
     let hex = |zxid: i64| format!("{zxid:#x}");
     json!({
         "path": path, "ephemeral_owner": owner(stat),
@@ -75,6 +75,12 @@ fn describe(path: &str, stat: &Stat) -> Value {
 /// The session of an ephemeral node. Servers report none for containers and TTL nodes.
 pub fn owner(stat: &Stat) -> Option<String> {
     (stat.ephemeral_owner != 0).then(|| format!("{:#x}", stat.ephemeral_owner))
+}
+
+/// How long before `now` one of a server's timestamps is.
+pub fn age(millis: i64, now: SystemTime) -> Duration {
+    let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
+    now.saturating_sub(Duration::from_millis(millis.max(0).unsigned_abs()))
 }
 
 /// One of a server's timestamps, in UTC.

@@ -20,6 +20,7 @@
 //! |---|---|
 //! | Timeouts, retries, credentials, ACLs | [`ClientBuilder`] |
 //! | Reads and writes | [`Client`], [`Transaction`], [`Encode`], [`Decode`] |
+//! | All the nodes below a path | [`Client::subtree`] |
 //! | To follow changes | [`Watch`], or the caches of `zk-recipes-cache` |
 //! | To know what a failure means | [`ErrorKind`] |
 //! | To know whether a lock is still yours | [`Hold`] |
@@ -49,7 +50,7 @@ mod types;
 mod watch;
 
 pub use bytes::Bytes;
-pub use client::{Client, ClientBuilder, Create, Delete, Set, Transaction};
+pub use client::{Client, ClientBuilder, Create, Delete, Set, Subtree, SubtreeNode, Transaction};
 pub use hold::{Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared};
 #[cfg(feature = "tls")]
 #[doc(inline)]

@@ -27,5 +27,6 @@ mod queue_java;
 mod send;
 mod shard;
 mod slow_link;
+mod subtree;
 mod watches;
 mod worker_id;

@@ -1,11 +1,13 @@
 //! Runs `zkr` against a real server.
 
+mod backup;
 mod commands;
 mod diagnosing;
 mod following;
 mod locking;
 mod mistakes;
 mod stopping;
+mod surveying;
 
 use std::process::Stdio;
 use std::time::Duration;

@@ -36,8 +36,9 @@ async fn rm_spares_a_lock_that_is_taken_while_it_deletes() -> Result<()> {
     let original = czxid().await?;
     site.proxy.delay(Duration::from_millis(50));
     let lock = async {
-        // By its third listing, `rm` has seen that the lock is free.
-        eventually("it is checked", async || site.proxy.requests(Op::Children) >= 3).await?;
+        // Once its deepest node has gone, `rm` has seen that the lock is free.
+        eventually("it has begun", async || site.client.exists("/app/1/2/3").await == Ok(None))
+            .await?;
         site.proxy.silence();
         let guard = Mutex::new(&site.client, "/app/job").lock().await?;
         let is_in_time = czxid().await? == original;
@@ -60,7 +61,8 @@ async fn rm_deletes_a_wide_subtree_in_batches() -> Result<()> {
     futures_util::future::try_join_all(creates).await?;
     site.expect("rm -r /wide", 0, &[]).await?;
     assert_eq!(site.client.exists("/wide").await?, None);
-    assert!(site.proxy.requests(Op::Delete) < 10);
+    let single = [Op::Delete, Op::Exists, Op::Children].map(|op| site.proxy.requests(op));
+    assert!(single.iter().sum::<u64>() < 10, "{single:?}");
     Ok(())
 }
 

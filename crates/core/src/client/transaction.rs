@@ -4,7 +4,7 @@ use super::config::check_version;
 use super::{Attempts, Client, Config, NewNode, Parents, Scope};
 use crate::session::Connection;
 use crate::transport::{Request, Write};
-use crate::types::{CreateMode, Encode, Error, Outcome, Result, codec};
+use crate::types::{Acl, CreateMode, Encode, Error, ErrorKind, Outcome, Result, codec};
 
 const OPERATION: &str = "commit";
 
@@ -29,7 +29,7 @@ const OPERATION: &str = "commit";
 #[must_use]
 #[doc(alias = "multi", alias = "CuratorTransaction")]
 pub struct Transaction {
-    /// With the caller's paths, and no ACLs yet.
+    /// With the caller's paths, and an empty ACL where the client's is meant.
     steps: Vec<Result<Write>>,
     pub(crate) idempotent: bool,
 }
@@ -48,6 +48,16 @@ impl Transaction {
     /// Creates a node of any kind.
     pub fn create_in_mode(self, path: &str, value: impl Encode, mode: CreateMode) -> Self {
         let create = |data| Write::Create { path: path.to_owned(), data, mode, acl: Vec::new() };
+        self.then(codec::encode(path, value).map(create))
+    }
+
+    /// Creates a persistent node with this ACL, in place of the client's.
+    pub fn create_with_acl(self, path: &str, value: impl Encode, acl: impl Into<Vec<Acl>>) -> Self {
+        let (acl, mode) = (acl.into(), CreateMode::Persistent);
+        if acl.is_empty() {
+            return self.then(Err(Error::new(ErrorKind::InvalidAcl, "create", path)));
+        }
+        let create = |data| Write::Create { path: path.to_owned(), data, mode, acl };
         self.then(codec::encode(path, value).map(create))
     }
 
@@ -119,7 +129,10 @@ fn resolve(config: &Config, mut step: Write) -> Result<Write> {
     match &mut step {
         Write::Create { path, data, mode, acl } => {
             let node = NewNode::new(config, path, data.clone(), *mode, Parents::Required)?;
-            (*path, *acl) = (node.path, node.acl);
+            *path = node.path;
+            if acl.is_empty() {
+                *acl = node.acl;
+            }
         }
         Write::Check { path, version }
         | Write::Set { path, version, .. }
