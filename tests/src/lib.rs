@@ -5,6 +5,7 @@ mod peer;
 mod polls;
 mod process;
 mod rig;
+pub mod split;
 mod tls;
 
 use std::time::Duration;

@@ -1,20 +1,18 @@
 //! Checks the workers' shards once the faults are over: that they are even, and that no move is needless.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use zk_recipes::Client;
 use zk_recipes::shard::{Shard, Shards};
 use zk_recipes_testkit::eventually;
 use zk_recipes_tests::Result;
 use zk_recipes_tests::history::SHARDS;
+use zk_recipes_tests::split::{Split, check_even, check_sticky};
 
 use crate::cluster::Cluster;
-
-/// Each worker's shards, by its name.
-type Split = BTreeMap<String, BTreeSet<u32>>;
 
 #[derive(Deserialize)]
 struct Belief {
@@ -28,16 +26,8 @@ pub async fn even_split(cluster: &mut Cluster, others: &[BTreeSet<u32>]) -> Resu
         let belief: Belief = serde_json::from_str(&worker.process.ask("").await?)?;
         split.insert(worker.name.clone(), belief.shards);
     }
-    let shares = || split.values().chain(others);
-    let mut owned: Vec<_> = shares().flatten().copied().collect();
-    owned.sort_unstable();
-    let least = SHARDS as usize / shares().count();
-    ensure!(
-        owned.into_iter().eq(0..SHARDS)
-            && shares().all(|share| (least..=least + 1).contains(&share.len())),
-        "the shards are not even: {split:?} and {others:?}"
-    );
-    Ok(split)
+    split.extend(others.iter().enumerate().map(|(index, it)| (index.to_string(), it.clone())));
+    check_even(&split, SHARDS).map(|()| split)
 }
 
 /// Joins the fleet and leaves it. No shard may pass from one worker to another.
@@ -56,13 +46,7 @@ pub async fn check_moves(cluster: &mut Cluster, client: &Client) -> Result<()> {
         async { during = until_even(cluster, || vec![given.lock().unwrap().clone()]).await };
     Shards::new(client, "/shards", SHARDS).run_until("visitor", settled, work).await?;
     let (during, after) = (during?, until_even(cluster, Vec::new).await?);
-    for (name, kept) in &during {
-        ensure!(
-            kept.is_subset(&before[name]) && kept.is_subset(&after[name]),
-            "a needless move: {before:?}, then {during:?}, then {after:?}"
-        );
-    }
-    Ok(())
+    check_sticky(&before, &during, &after)
 }
 
 async fn until_even(

@@ -47,7 +47,7 @@ async fn watch_over(run: &Run, scenarios: &[Arc<dyn Scenario>]) -> Result<()> {
     }
 }
 
-async fn drive(run: &Run, scenarios: &[Arc<dyn Scenario>], faults: &mut Faults) -> Result<()> {
+async fn drive(run: &Arc<Run>, scenarios: &[Arc<dyn Scenario>], faults: &mut Faults) -> Result<()> {
     let admin = run.sim.process("admin").connect().await?;
     admin.create(LEDGER, "").await?;
     admin.close().await;

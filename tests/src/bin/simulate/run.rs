@@ -165,6 +165,20 @@ impl Run {
         }
     }
 
+    /// Lets a few faults go by.
+    pub async fn pauses(&self) {
+        for _ in 0..fastrand::u8(1..12) {
+            self.pause().await;
+        }
+    }
+
+    /// Whether a server that the others have replaced as leader still serves.
+    pub fn has_deposed_leader(&self) -> bool {
+        let (leader, followers) = (self.sim.leader(), self.sim.followers());
+        let mut serving = self.sim.servers().into_iter().filter(|server| server.is_serving());
+        serving.any(|server| !followers.contains(&server) && Some(server) != leader)
+    }
+
     pub fn report(&self, seed: u64, faults: u64) -> Report {
         PANIC.take().into_iter().chain(self.sim.failure()).for_each(|cause| self.fail(cause));
         let (history, trace) = (self.history.lock().unwrap().clone(), self.sim.take_trace());

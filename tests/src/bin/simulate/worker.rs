@@ -1,5 +1,6 @@
 //! A simulated process with one client, and the loops in which it runs the scenarios' steps.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::future::{pending, poll_fn};
 use std::pin::pin;
@@ -9,7 +10,7 @@ use std::task::Poll;
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use zk_recipes::{Client, CreateMode, ErrorKind, Hold, Transaction};
@@ -17,7 +18,7 @@ use zk_recipes_sim::Process;
 use zk_recipes_tests::history::CAPACITY;
 
 use crate::holds::{Claim, LEDGER};
-use crate::run::{Phase, Run, one_in};
+use crate::run::{Phase, Run, one_in, pick};
 use crate::scenarios::Scenario;
 
 /// What the driver of a run knows of a worker, which may not have connected yet.
@@ -148,20 +149,57 @@ impl Worker {
         let (worker, step) = (self.clone(), self.bind(state, step));
         self.spawn(async move {
             loop {
-                worker.take(name, &step).await;
+                if worker.take(name, &step).await && worker.run.is_healed() {
+                    sleep(worker.run.up_to(0.2)).await;
+                }
                 worker.run.pause().await;
             }
         });
     }
 
-    /// Runs part of a step as a task of its own, which is dropped with the returned future.
-    pub fn branch(
-        &self,
-        part: impl Future<Output = Result<()>> + Send + 'static,
-    ) -> impl Future<Output = Result<()>> + Send + 'static {
-        let (task, outcome) = part.remote_handle();
-        self.machine.process.spawn(task);
-        outcome
+    /// Takes `step` in many tasks at once. They are dropped with the returned future.
+    pub async fn crowd<S, F>(&self, state: &Arc<S>, step: impl Fn(Arc<S>, Self) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let size = pick([10, 10, 10, 30, 30, 100]);
+        self.note(format_args!("starts a crowd of {size}"));
+        let start = |_| {
+            let (task, outcome) = step(Arc::clone(state), self.clone()).remote_handle();
+            self.machine.process.spawn(task);
+            outcome
+        };
+        let outcomes = join_all((0..size).map(start)).await.into_iter();
+        outcomes.filter(|outcome| !outcome.as_ref().is_err_and(Self::is_expected)).collect()
+    }
+
+    /// Fails the run for an error that no fault explains. It is for work that a recipe calls back.
+    pub fn check<T>(&self, outcome: Result<T>) -> Option<T> {
+        let is_closing = self.machine.is_closing.load(Relaxed);
+        match &outcome {
+            Err(error) if is_closing && kind(error) == Some(ErrorKind::Closed) => {}
+            Err(error) if !Self::is_expected(error) => {
+                self.run.fail(format_args!("{}: {error:#}", self.name()));
+            }
+            _ => {}
+        }
+        outcome.ok()
+    }
+
+    /// Whether a hold stands, and its session has not been ended by hand.
+    pub fn can_trust<K>(&self, hold: &Hold<K>) -> bool {
+        hold.is_held() && !self.run.holds.is_excused(hold.session().id())
+    }
+
+    /// The paths and czxids of the children of `parent` that this process owns.
+    pub fn nodes_under(&self, parent: &str) -> BTreeMap<String, i64> {
+        let (tree, sessions) = (self.run.sim.tree(), self.machine.process.sessions());
+        let own = |name| {
+            let path = format!("{parent}/{name}");
+            let stat = tree.get(&path)?.stat;
+            sessions.contains(&stat.ephemeral_owner.into()).then_some((path, stat.czxid))
+        };
+        tree.children(parent).into_iter().filter_map(own).collect()
     }
 
     /// Whether a fault or a rival can explain this error.
@@ -172,9 +210,7 @@ impl Worker {
 
     /// Waits for a few faults. After healing, it waits for ever.
     pub async fn stay(&self) {
-        for _ in 0..fastrand::u8(1..12) {
-            self.run.pause().await;
-        }
+        self.run.pauses().await;
         if self.run.is_healed() {
             pending().await
         }
@@ -195,6 +231,11 @@ impl Worker {
         self.hold_until(claim, hold, self.run.pause()).await
     }
 
+    /// Uses a new hold for as long as it lasts.
+    pub async fn hold_until_lost(&self, claim: Claim, hold: &Hold) -> Result<()> {
+        self.hold_until(claim, hold, pending()).await
+    }
+
     /// Uses a new hold until `end` or its loss, and may make a fenced write meanwhile.
     pub async fn hold_until<K: 'static>(
         &self,
@@ -209,7 +250,8 @@ impl Worker {
                 self.run.pause().await;
                 let (entry, mode) =
                     (format!("{LEDGER}/{token}-"), CreateMode::PersistentSequential);
-                hold.commit(Transaction::new().create_in_mode(&entry, resource, mode)).await?;
+                let write = Transaction::new().create_in_mode(&entry, resource, mode);
+                self.check(hold.commit(write).await.map_err(Into::into));
             }
             pending().await
         };
@@ -217,7 +259,7 @@ impl Worker {
             biased;
             reason = hold.lost() => self.note(format_args!("has lost {resource}: {reason}")),
             () = end => self.note(format_args!("is done with {resource}")),
-            failed = write => return failed,
+            () = write => {}
         }
         self.run.holds.check(&self.run.sim.tree())
     }
@@ -247,8 +289,8 @@ impl Worker {
     }
 
     /// Takes one step unless a fault drops it, and says whether it succeeded.
-    async fn take(&self, name: &str, step: &Step) -> bool {
-        let Machine { drop_now, polls_until_drop, is_closing, .. } = &*self.machine;
+    async fn take(&self, name: &'static str, step: &Step) -> bool {
+        let Machine { drop_now, polls_until_drop, .. } = &*self.machine;
         let (mut step, mut dropped) = (step(), pin!(drop_now.notified()));
         let outcome = poll_fn(move |cx| {
             let left = polls_until_drop.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
@@ -265,12 +307,12 @@ impl Worker {
                 return false;
             }
         };
-        match kind(&error) {
-            Some(kind) if Self::is_expected(&error) => {
-                self.note(format_args!("fails its {name} step: {kind}"));
-            }
-            Some(ErrorKind::Closed) if is_closing.load(Relaxed) => pending().await,
-            _ => self.run.fail(format_args!("{name} on {}: {error:#}", self.name())),
+        let kind = kind(&error);
+        self.check::<()>(Err(error.context(name)));
+        match kind {
+            Some(ErrorKind::Closed) => pending().await,
+            Some(kind) => self.note(format_args!("fails its {name} step: {kind}")),
+            None => {}
         }
         if self.run.is_healed() {
             sleep(self.run.up_to(0.2)).await;

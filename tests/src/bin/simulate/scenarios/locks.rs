@@ -4,34 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
 use tokio::time::sleep;
 use zk_recipes::Guard;
 use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
 use zk_recipes_tests::history::CAPACITY;
 
-use super::Scenario;
+use super::{Scenario, acquire, curator};
 use crate::holds::Claim;
 use crate::run::{moment, one_in, pick};
 use crate::worker::Worker;
-
-/// Asks for a lock in one of its three ways, and leaves the step if that gives nothing. After healing it
-/// always waits, as progress is due then.
-macro_rules! acquire {
-    ($worker:expr, $lock:ident . $wait:ident / $try:ident / $timeout:ident ($($argument:expr)?)) => {
-        match fastrand::u8(..6) {
-            0 if !$worker.run.is_healed() => match $lock.$try($($argument)?).await? {
-                Some(guard) => guard,
-                None => return Ok(()),
-            },
-            1 if !$worker.run.is_healed() => {
-                let limit = $worker.run.up_to($crate::run::pick([0.002, 0.5]));
-                $lock.$timeout($($argument,)? limit).await?
-            }
-            _ => $lock.$wait($($argument)?).await?,
-        }
-    };
-}
 
 /// Releases a guard, or just drops it.
 async fn let_go<K>(guard: Guard<K>) -> Result<()> {
@@ -48,31 +29,41 @@ fn tasks() -> std::ops::Range<u8> {
 
 async fn use_mutex(worker: &Worker, path: &str) -> Result<()> {
     let mutex = Mutex::new(&worker.client, path);
-    let guard = acquire!(worker, mutex.lock / try_lock / lock_timeout());
+    let guard = if one_in(8) {
+        curator::lock(&worker.client, path, curator::LOCK).await?
+    } else {
+        acquire!(worker, mutex.lock / try_lock / lock_timeout())
+    };
     worker.hold(Claim::exclusive(path, &guard), &guard).await?;
     let_go(guard).await
 }
 
 async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
-    let lock = RwLock::new(&worker.client, path);
-    let reading = if one_in(3) {
-        acquire!(worker, lock.read / try_read / read_timeout())
-    } else {
-        let writing = acquire!(worker, lock.write / try_write / write_timeout());
+    let (lock, is_curator) = (RwLock::new(&worker.client, path), one_in(6));
+    let reading = if !one_in(3) {
+        let writing = match is_curator {
+            true => curator::lock(&worker.client, path, curator::WRITE).await?,
+            false => acquire!(worker, lock.write / try_write / write_timeout()),
+        };
         worker.hold(Claim::exclusive(path, &writing), &writing).await?;
         if one_in(2) {
             return let_go(writing).await;
         }
-        let token = writing.fencing_token().get();
-        let reading = lock.downgrade(writing).await?;
-        let holds = &worker.run.holds;
+        let token = Some(writing.fencing_token().get());
+        let reading = match is_curator {
+            true => curator::downgrade(writing).await?,
+            false => Some(lock.downgrade(writing).await?),
+        };
+        let Some(reading) = reading else { return Ok(()) };
         ensure!(
-            holds.last_token(path) <= Some(token)
-                || !reading.is_held()
-                || holds.is_excused(reading.session().id()),
+            worker.run.holds.last_token(path) <= token || !worker.can_trust(&reading),
             "a writer got in during a downgrade"
         );
         reading
+    } else if is_curator {
+        curator::lock(&worker.client, path, curator::READ).await?
+    } else {
+        acquire!(worker, lock.read / try_read / read_timeout())
     };
     worker.hold(Claim::shared(path, 1), &reading).await?;
     let_go(reading).await
@@ -211,10 +202,7 @@ impl Crowd {
 
     async fn crowd(self: Arc<Self>, worker: Worker) -> Result<()> {
         if one_in(6) && !worker.run.is_healed() {
-            let size = pick([10, 10, 30, 100]);
-            worker.note(format_args!("starts a crowd of {size}"));
-            let tasks = (0..size).map(|_| worker.branch(Arc::clone(&self).member(worker.clone())));
-            try_join_all(tasks).await?;
+            worker.crowd(&self, Self::member).await?;
         }
         Ok(())
     }

@@ -3,7 +3,16 @@
 //! To add a recipe, write its steps as methods of a [`Scenario`], and list that in [`ALL`]. Take chance from
 //! `fastrand`'s free functions, and pass each grant to [`Worker::hold`].
 
+mod barriers;
+mod caches;
+mod counters;
+mod curator;
+mod discovery;
+mod elections;
 mod locks;
+mod queues;
+mod shards;
+mod views;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -13,6 +22,25 @@ use futures_util::future::BoxFuture;
 
 use crate::run::{Run, one_in, pick};
 use crate::worker::Worker;
+
+/// Asks for a lock in one of its three ways, and leaves the step if that gives nothing. After healing it
+/// always waits, as progress is due then.
+macro_rules! acquire {
+    ($worker:expr, $lock:ident . $wait:ident / $try:ident / $timeout:ident ($($argument:expr)?)) => {
+        match fastrand::u8(..6) {
+            0 if !$worker.run.is_healed() => match $lock.$try($($argument)?).await? {
+                Some(guard) => guard,
+                None => return Ok(()),
+            },
+            1 if !$worker.run.is_healed() => {
+                let limit = $worker.run.up_to($crate::run::pick([0.002, 0.5]));
+                $lock.$timeout($($argument,)? limit).await?
+            }
+            _ => $lock.$wait($($argument)?).await?,
+        }
+    };
+}
+use acquire;
 
 /// One use of a recipe. All the workers of a run share the value, so it can keep what they have seen.
 pub trait Scenario: Send + Sync {
@@ -25,7 +53,7 @@ pub trait Scenario: Send + Sync {
     }
 
     /// Checks what must come true after healing, once the repeated steps have ended.
-    fn check_settled<'a>(&'a self, _run: &'a Run) -> BoxFuture<'a, Result<()>> {
+    fn check_settled<'a>(&'a self, _run: &'a Arc<Run>) -> BoxFuture<'a, Result<()>> {
         Box::pin(ready(Ok(())))
     }
 }
@@ -42,6 +70,19 @@ const ALL: &[Entry] = &[
     Entry { name: "multi-lock", create: |_| Arc::new(locks::Several) },
     Entry { name: "reentrant", create: |_| Arc::new(locks::Reentrant) },
     Entry { name: "lock-load", create: |_| Arc::new(locks::Crowd::new()) },
+    Entry { name: "latch", create: |_| Arc::new(elections::Latch::default()) },
+    Entry { name: "selector", create: |_| Arc::new(elections::Selector) },
+    Entry { name: "active-standby", create: |_| Arc::new(elections::Pair::default()) },
+    Entry { name: "barrier", create: |_| Arc::new(barriers::Single) },
+    Entry { name: "double-barrier", create: |_| Arc::new(barriers::Double::default()) },
+    Entry { name: "counter", create: |_| Arc::new(counters::Counter::default()) },
+    Entry { name: "shared-value", create: |_| Arc::new(counters::SharedList::default()) },
+    Entry { name: "cache", create: |_| Arc::new(caches::Caches::default()) },
+    Entry { name: "services", create: |_| Arc::new(discovery::Services::default()) },
+    Entry { name: "group", create: |_| Arc::new(discovery::Group::default()) },
+    Entry { name: "shards", create: |run| Arc::new(shards::Fleet::new(run)) },
+    Entry { name: "worker-ids", create: |_| Arc::new(shards::Numbers::new()) },
+    Entry { name: "queue", create: queues::any_kind },
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
