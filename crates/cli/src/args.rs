@@ -104,6 +104,9 @@ pub struct Lock {
     /// Take one permit of a semaphore that has N
     #[arg(long, group = "kind", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub permits: Option<usize>,
+    /// Send the command TERM when someone asks for the lock, as `zkr revoke` does
+    #[arg(long, conflicts_with = "permits")]
+    pub revocable: bool,
     /// The command, which gets ZK_FENCING_TOKEN if the lock is exclusive
     #[arg(last = true, required = true, value_name = "CMD")]
     pub command: Vec<OsString>,
@@ -136,6 +139,30 @@ pub enum Inspect {
     Holders {
         #[arg(value_parser = path)]
         path: String,
+    },
+    /// Show each lock, election, shard set and queue in a subtree, and who holds it
+    Locks {
+        #[arg(value_parser = path, default_value = "/")]
+        path: String,
+    },
+    /// Ask the holder of a lock to let go
+    Revoke {
+        #[arg(value_parser = path)]
+        path: String,
+        /// Wait this long for the release, and fail without one
+        #[arg(long, value_name = "TIME", value_parser = duration)]
+        wait: Option<Duration>,
+    },
+    /// Remove a holder without asking it; says what that risks, and needs --force
+    Evict {
+        // As for `rm`, a trailing slash stays an error.
+        path: String,
+        /// Only the holder with this session
+        #[arg(long, value_name = "0xID", value_parser = session)]
+        session: Option<i64>,
+        /// Go ahead, though its work may overlap with the next holder's
+        #[arg(long)]
+        force: bool,
     },
     /// Show the leader of an election
     Leader {

@@ -10,12 +10,18 @@ use zk_recipes::lock::Contender;
 use zk_recipes::{Client, path};
 
 use crate::args::Inspect;
+use crate::locks;
 use crate::nodes::{describe, summary};
 use crate::output::{Output, line, while_read};
 
 pub async fn run(client: &Client, command: Inspect, output: Output) -> Result<()> {
     match command {
         Inspect::Holders { path } => crate::holders::run(client, &path, output).await,
+        Inspect::Locks { path } => locks::list(client, &path, output).await,
+        Inspect::Revoke { path, wait } => locks::revoke(client, &path, wait, output).await,
+        Inspect::Evict { path, session, force } => {
+            locks::evict(client, &path, session, force, output).await
+        }
         Inspect::Leader { path, follow: false } => leader(client, &path, output).await,
         Inspect::Leader { path, follow: true } => {
             while_read(follow_leader(client, &path, output)).await

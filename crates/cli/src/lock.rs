@@ -1,10 +1,13 @@
 //! `zkr lock`: takes a lock or a permit, runs a command once while it is held, and releases it.
 
+use std::future::pending;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use zk_recipes::lock::{Mutex, RwLock, Semaphore};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use zk_recipes::lock::{Mutex, Revocable, RwLock, Semaphore};
 use zk_recipes::recipe::within;
 use zk_recipes::{Client, ClientBuilder, ErrorKind, FencingToken, Guard, Shared};
 
@@ -76,7 +79,19 @@ async fn hold<K>(
     signals: &mut Signals,
 ) -> Result<ExitCode> {
     let job = Job { command: &options.command, token, stop_grace: None };
-    Ok(match job.run(&guard, signals).await? {
+    let stop_when_asked = async {
+        if options.revocable && guard.revocation().await.is_ok() {
+            complain(format_args!("asked to let go of {}; sending TERM", options.path));
+            // It is passed on like any other.
+            let _ = kill(Pid::this(), Signal::SIGTERM);
+        }
+        pending().await
+    };
+    let ending = tokio::select! {
+        ending = job.run(&guard, signals) => ending?,
+        never = stop_when_asked => never,
+    };
+    Ok(match ending {
         Ending::Exited(code) => code,
         Ending::Cancelled => ExitCode::SUCCESS,
         Ending::Lost(survivors) => {

@@ -13,6 +13,7 @@ mod inspect;
 mod job;
 mod listing;
 mod lock;
+mod locks;
 mod manual;
 mod nodes;
 mod output;

@@ -20,6 +20,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName}
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 use zk_recipes::ErrorKind;
 use zk_recipes::recipe::within;
+use zk_recipes::transport::Host;
 
 use crate::args::Connection;
 use crate::connect;
@@ -45,7 +46,7 @@ pub async fn run(options: &Connection, output: Output) -> ExitCode {
 }
 
 async fn report(options: &Connection, output: Output) -> Result<ExitCode> {
-    let hosts = hosts(&options.connect);
+    let hosts: Vec<_> = Host::list(&options.connect)?.iter().map(Host::to_string).collect();
     let checks = join_all(hosts.iter().map(|host| check(options, host))).await;
     let header = ["SERVER", "ROLE", "VERSION", "ROUND TRIP", "STATE"];
     let (mut json, mut rows, mut serving) = (Vec::new(), vec![header.map(String::from)], 0);
@@ -74,24 +75,6 @@ async fn report(options: &Connection, output: Output) -> Result<ExitCode> {
         _ if serving < hosts.len() => SOME_SERVE.into(),
         _ => ExitCode::SUCCESS,
     })
-}
-
-/// The hosts of a connect string, without its chroot. The library checks each of them.
-fn hosts(connect_string: &str) -> Vec<String> {
-    let text =
-        connect_string.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\"'".contains(c));
-    let text = ["zookeeper://", "zk://", "tcp://"]
-        .iter()
-        .fold(text.to_owned(), |text, scheme| text.replace(scheme, ""));
-    let mut hosts = Vec::new();
-    let without_chroots = text.split([',', ';', '\n']).filter_map(|part| part.split('/').next());
-    for host in without_chroots.flat_map(str::split_whitespace).map(String::from) {
-        if !hosts.contains(&host) {
-            hosts.push(host);
-        }
-    }
-    // Given whole, these are refused with the reason, and with no credentials quoted.
-    if hosts.is_empty() || text.contains('@') || text.contains("://") { vec![text] } else { hosts }
 }
 
 /// The outer error is a mistake in the options, and the inner one the server's failure.
@@ -154,16 +137,4 @@ fn tls(options: &Connection) -> Result<Option<TlsConnector>> {
         _ => config.with_no_client_auth(),
     };
     Ok(Some(Arc::new(config).into()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn untidy_connect_strings_give_the_same_hosts() {
-        for text in ["a:1,[::1]:2/shop", "\"zk://a:1/shop, [::1]:2/shop\"\n", "a:1 [::1]:2;a:1,"] {
-            assert_eq!(hosts(text), ["a:1", "[::1]:2"], "{text}");
-        }
-    }
 }

@@ -108,7 +108,14 @@ impl Semaphore {
             }
         }
         // The first in the gate has its leases already.
-        let waiting = contender::list(client, &semaphore.gate.path).await?.into_iter().skip(1);
+        let mut waiting = contender::list(client, &semaphore.gate.path).await?.into_iter();
+        // Java states no limit, but stays in the gate for as long as its lease does not fit.
+        if let (Some(inside), Some(newest), usize::MAX) = (waiting.next(), contenders.last(), limit)
+            && newest.stat.ephemeral_owner == inside.stat.ephemeral_owner
+            && newest.stat.czxid > inside.stat.czxid
+        {
+            limit = contenders.len() - 1;
+        }
         contenders
             .iter_mut()
             .enumerate()

@@ -7,6 +7,7 @@ mod following;
 mod locking;
 mod mistakes;
 mod stopping;
+mod stuck;
 mod surveying;
 
 use std::process::Stdio;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 
+use super::{Error, ErrorKind};
+
 const DEFAULT_PORT: u16 = 2181;
 
 /// One entry of a connect string.
@@ -12,6 +14,18 @@ pub struct Host {
     pub name: String,
     /// The port for clients.
     pub port: u16,
+}
+
+impl Host {
+    /// The hosts of a connect string, each once, as a client would read it.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput), with what is wrong with it.
+    pub fn list(connect_string: &str) -> Result<Vec<Self>, Error> {
+        let refusal = |cause| Error::new(ErrorKind::InvalidInput, "connect", "").because(cause);
+        parse(connect_string).map(|(hosts, _)| hosts).map_err(refusal)
+    }
 }
 
 impl fmt::Display for Host {
