@@ -238,8 +238,7 @@ fn with_observer(options: ServerBuilder, ports: &PeerPorts) -> ServerBuilder {
 }
 
 fn launch_member(options: ServerBuilder, index: usize) -> Result<TestServer> {
-    let server = options.prepare()?;
-    std::fs::write(server.data_dir().join("myid"), (index + 1).to_string())?;
+    let server = options.id(index + 1).prepare()?;
     server.launch()?;
     Ok(server)
 }

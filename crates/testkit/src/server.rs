@@ -31,6 +31,7 @@ pub struct ServerBuilder {
     settings: BTreeMap<String, String>,
     jvm_flags: Vec<String>,
     secure: bool,
+    id: Option<usize>,
 }
 
 impl Default for ServerBuilder {
@@ -61,6 +62,7 @@ impl Default for ServerBuilder {
             settings: settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
             jvm_flags: jvm_flags.map(str::to_owned).into(),
             secure: false,
+            id: None,
         }
     }
 }
@@ -85,7 +87,12 @@ impl ServerBuilder {
         self.setting("serverCnxnFactory", "org.apache.zookeeper.server.NettyServerCnxnFactory")
     }
 
-    /// Starts a standalone server and waits until it serves.
+    /// Gives it a `myid`, for an ensemble whose `server.N` lines you [set](Self::setting) yourself.
+    pub fn id(self, id: usize) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
+    /// Starts a server and waits until it serves.
     ///
     /// # Errors
     ///
@@ -102,6 +109,9 @@ impl ServerBuilder {
         let folder = TempDir::with_prefix("zookeeper-")?;
         let data = folder.path().join("data");
         std::fs::create_dir(&data)?;
+        if let Some(id) = self.id {
+            std::fs::write(data.join("myid"), id.to_string())?;
+        }
         let port = Port::reserve()?;
         let secure_port = self.secure.then(Port::reserve).transpose()?;
         self = self.setting("dataDir", data.display()).setting("clientPort", port.number());
