@@ -145,6 +145,13 @@ public class Peer {
                     value.setValue(args[0].getBytes(UTF_8));
                     return old;
                 }
+            case "create-gzip":
+                return client.create().compressed().creatingParentsIfNeeded().forPath(path, (args.length > 0 ? args[0] : "").getBytes(UTF_8));
+            case "get-gzip":
+                return new String(client.getData().decompressed().forPath(path), UTF_8);
+            case "reconfig":
+                client.reconfig().withNewMembers(args).forEnsemble();
+                return true;
             case "create-null":
                 return client.create().creatingParentsIfNeeded().forPath(path, null);
             default:

@@ -89,7 +89,7 @@ impl DoubleBarrier {
 
     /// Waits up to `limit` to enter, and then fails with `Timeout`.
     pub async fn enter_timeout(&self, limit: Duration) -> Result<Entered> {
-        within(limit, "enter", &self.round.path, self.enter()).await
+        within(&self.round.client, limit, "enter", &self.round.path, self.enter()).await
     }
 
     /// Says whether the round started before someone deleted the member's node.
@@ -172,8 +172,8 @@ impl Entered {
 
     /// Waits up to `limit` for the others, and then fails with `Timeout`. It has left either way.
     pub async fn leave_timeout(self, limit: Duration) -> Result<()> {
-        let path = self.member.round.path.clone();
-        within(limit, "leave", &path, self.leave()).await
+        let Round { client, path } = self.member.round.clone();
+        within(&client, limit, "leave", &path, self.leave()).await
     }
 
     /// Removes this member's node and waits for the `lowest` member, with no listing if all goes well.

@@ -86,6 +86,6 @@ impl Barrier {
 
     /// Waits up to `limit`, and then fails with `Timeout`.
     pub async fn wait_timeout(&self, limit: Duration) -> Result<()> {
-        within(limit, "wait at", &self.path, self.wait()).await
+        within(&self.client, limit, "wait at", &self.path, self.wait()).await
     }
 }

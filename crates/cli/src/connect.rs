@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use zk_recipes::{Client, ClientBuilder, Tls};
+use zk_recipes::{Client, ClientBuilder, Error, ErrorKind, Tls};
 
 use crate::args::Connection;
 
@@ -42,4 +42,16 @@ pub async fn close(client: &Client) {
     let limit =
         if client.state().is_connected() { Duration::MAX } else { Duration::from_millis(500) };
     let _ = tokio::time::timeout(limit, client.close()).await;
+}
+
+/// Gives `attempt` the time that the user allows, which unlike a recipe's limit is never exceeded.
+pub async fn within<T>(
+    limit: Duration,
+    operation: &'static str,
+    path: &str,
+    attempt: impl Future<Output = zk_recipes::Result<T>>,
+) -> zk_recipes::Result<T> {
+    let late =
+        Error::new(ErrorKind::Timeout, operation, path).because(format!("not within {limit:?}"));
+    tokio::time::timeout(limit, attempt).await.unwrap_or(Err(late))
 }

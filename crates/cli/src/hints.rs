@@ -12,7 +12,7 @@ pub trait Hint<T> {
 impl<T, E: Into<anyhow::Error>> Hint<T> for Result<T, E> {
     fn hint(self, kind: ErrorKind, step: &str) -> anyhow::Result<T> {
         self.map_err(Into::into).map_err(|error| match kind_of(&error) {
-            Some(found) if found == kind => anyhow!("{error:#}; {step}"),
+            Some(found) if found == kind => anyhow!("{}; {step}", describe(&error)),
             _ => error,
         })
     }
@@ -26,9 +26,16 @@ pub fn explain(error: &anyhow::Error) -> String {
         Some(ErrorKind::AuthFailed) => "check ZK_AUTH and the --tls options",
         Some(ErrorKind::BadVersion) => "`zkr stat` shows its versions",
         Some(ErrorKind::OutcomeUnknown) => "look at the node before you try again",
-        _ => return format!("{error:#}"),
+        _ => return describe(error),
     };
-    format!("{error:#}; {step}")
+    format!("{}; {step}", describe(error))
+}
+
+/// The error and its causes, up to the library's own error, whose text has the rest.
+pub fn describe(error: &anyhow::Error) -> String {
+    let own = error.chain().position(|cause| cause.is::<Error>());
+    let causes = error.chain().take(own.map_or(usize::MAX, |index| index + 1));
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {

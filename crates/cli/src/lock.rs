@@ -8,7 +8,6 @@ use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use zk_recipes::lock::{Mutex, Revocable, RwLock, Semaphore};
-use zk_recipes::recipe::within;
 use zk_recipes::{Client, ClientBuilder, ErrorKind, FencingToken, Guard, Shared};
 
 use crate::args::Lock;
@@ -53,8 +52,10 @@ async fn take(
     let (path, began) = (&options.path, Instant::now());
     let limit = options.timeout.unwrap_or(Duration::MAX);
     // Looking for a server counts towards the timeout, but always gets a fair chance.
-    let client = client
-        .insert(within(limit.max(LEAST_TO_CONNECT), "connect for", path, builder.connect()).await?);
+    let client = client.insert(
+        crate::connect::within(limit.max(LEAST_TO_CONNECT), "connect for", path, builder.connect())
+            .await?,
+    );
     let limit = Duration::from_millis(
         limit.saturating_sub(began.elapsed()).as_millis().try_into().unwrap_or(u64::MAX),
     );

@@ -19,7 +19,6 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 use zk_recipes::ErrorKind;
-use zk_recipes::recipe::within;
 use zk_recipes::transport::Host;
 
 use crate::args::Connection;
@@ -40,7 +39,7 @@ struct Serving {
 
 pub async fn run(options: &Connection, output: Output) -> ExitCode {
     report(options, output).await.unwrap_or_else(|error| {
-        complain(format_args!("{error:#}"));
+        complain(format_args!("{}", crate::hints::describe(&error)));
         NONE_SERVES.into()
     })
 }
@@ -85,7 +84,7 @@ async fn check(options: &Connection, host: &str) -> Result<zk_recipes::Result<Se
         Err(error) => return Ok(Err(error)),
     };
     let (limit, sent) = (options.connect_timeout, Instant::now());
-    let synced = within(limit, "sync", "", client.sync()).await;
+    let synced = connect::within(limit, "sync", "", client.sync()).await;
     let (round_trip, address) = (sent.elapsed(), client.health().server);
     let _ = timeout(limit, connect::close(&client)).await;
     if let Err(error) = synced {

@@ -31,9 +31,10 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The `Json` codec |
+//! | `gzip` | The `Gzip` codec, and a client that compresses everything |
 //! | `tls` | TLS and mutual TLS |
 //! | `sasl` | SASL DIGEST-MD5 |
-//! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library and is untested |
+//! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library |
 //! | `metrics` | Figures for the `metrics` crate |
 //! | `backoff` | Retry policies from the `backoff` crate |
 
@@ -62,4 +63,6 @@ pub use types::{
     ErrorKind, Health, LossReason, Node, Outcome, Permission, Result, RetryPolicy, SessionId, Stat,
     Updates, WatchEvent, path,
 };
+#[cfg(feature = "gzip")]
+pub use types::{Gzip, LimitedGzip};
 pub use watch::Watch;

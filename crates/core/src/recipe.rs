@@ -33,11 +33,13 @@ use tokio::time::Sleep;
 
 pub use crate::client::{AnySession, OneSession, Scope};
 use crate::client::{Client, NewNode, Parents};
-pub use crate::hold::{HoldOptions, OwnedNode, Session};
+pub use crate::hold::{
+    HoldOptions, OwnedNode, Session, SharesOwnership, confirm, confirm_removal, promptly, within,
+};
 pub use crate::session::{Fired, Trigger};
 pub use crate::transport::{Backoff, Instant};
 pub use crate::types::codec::decode;
-use crate::types::{CreateMode, Encode, Error, ErrorKind, Result, codec};
+use crate::types::{CreateMode, Encode, Result, codec};
 pub use crate::types::{run_again, unless};
 pub use crate::watch::Reader;
 
@@ -104,40 +106,4 @@ pub fn encode(client: &Client<impl Scope>, path: &str, value: impl Encode) -> Re
         Parents::Required,
     )?;
     node.check_size(client.config()).map(|()| node.data)
-}
-
-/// Gives `attempt` the time that the caller allows, by the clock of the runtime that polls it.
-///
-/// # Errors
-///
-/// [`Timeout`](ErrorKind::Timeout), with `operation` and `path`, once `attempt` has been dropped.
-pub async fn within<T>(
-    limit: Duration,
-    operation: &'static str,
-    path: &str,
-    attempt: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let late = |_| {
-        Err(Error::new(ErrorKind::Timeout, operation, path)
-            .because(format!("not within {limit:?}")))
-    };
-    tokio::time::timeout(limit, attempt).await.unwrap_or_else(late)
-}
-
-/// Gives an `attempt` that waits for no rival, only for servers, the client's connection timeout.
-///
-/// # Errors
-///
-/// [`Unavailable`](ErrorKind::Unavailable), once `attempt` has been dropped.
-pub async fn promptly<T>(
-    client: &Client<impl Scope>,
-    operation: &'static str,
-    path: &str,
-    attempt: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let settings = &client.config().settings;
-    client.runtime().timeout(settings.connection_timeout, attempt).await.unwrap_or_else(|| {
-        let cause = format!("no answer from {} ({})", settings.host_list(), client.health());
-        Err(Error::new(ErrorKind::Unavailable, operation, path).because(cause))
-    })
 }

@@ -48,11 +48,21 @@ impl<T: Value + Encode> GroupMember<T> {
     /// `InvalidInput` if `id` is not one node's name, `Conflict` if this client is already a member
     /// by that id, and those of [`PersistentNode::ready`].
     pub async fn join(client: &Client, path: &str, id: &str, payload: T) -> Result<Self> {
+        let member = Self::join_lazy(client, path, id, payload)?;
+        member.ready().await.map(|()| member)
+    }
+
+    /// Like [`join`](Self::join), but returns at once, and joins when a server answers.
+    pub fn join_lazy(client: &Client, path: &str, id: &str, payload: T) -> Result<Self> {
         let members = PathChildrenCache::new(client, path)?;
         let node = PersistentNode::ephemeral(client, path::child(path, id)?, payload)?;
-        node.ready().await?;
-        members.catch_up().await?;
         Ok(Self { node, members })
+    }
+
+    /// Waits until it is a member, and the view shows that. It fails as [`join`](Self::join) does.
+    pub async fn ready(&self) -> Result<()> {
+        self.node.ready().await?;
+        self.members.catch_up().await
     }
 
     /// The members by id, and their changes.
@@ -67,7 +77,7 @@ impl<T: Value + Encode> GroupMember<T> {
         self.node.set(payload).await
     }
 
-    /// Leaves, and waits until the node has gone.
+    /// Leaves, and waits until the node has gone. See [`PersistentNode::remove`].
     pub async fn leave(self) -> Result<()> {
         self.node.remove().await
     }

@@ -69,6 +69,7 @@ fn port<'de, D: Deserializer<'de>>(json: D) -> Result<Option<u16>, D::Error> {
 /// How an instance was registered. This crate registers only `Dynamic` ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
 pub enum ServiceType {
     /// An ephemeral node.
     Dynamic,

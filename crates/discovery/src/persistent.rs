@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use zk_recipes_core::recipe::{encode, spawn};
+use zk_recipes_core::recipe::{confirm, confirm_removal, encode, spawn};
 use zk_recipes_core::{Client, Encode, Error, ErrorKind, Result};
 
 use crate::node_task::{Actual, Desired, NodeTask};
@@ -32,8 +32,7 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 ///
 /// A disconnect leaves the node alone. While another session has an ephemeral node at the path, such
 /// as this program's last run, it waits for that to go. An ephemeral node that this client made with a
-/// plain `create` is taken over. Its calls are cancel-safe, and wait for as long as ZooKeeper is away. It
-/// is no lock: it has no lease.
+/// plain `create` is taken over. Its calls are cancel-safe. It is no lock: it has no lease.
 ///
 /// # On the server
 ///
@@ -113,7 +112,7 @@ impl PersistentNode {
         self.actual.has_changed().is_ok() && self.actual.borrow().is_present
     }
 
-    /// Waits until the node is there with the latest value.
+    /// Waits until the node is there with the latest value, for as long as ZooKeeper is away.
     ///
     /// # Errors
     ///
@@ -144,9 +143,14 @@ impl PersistentNode {
     /// # Errors
     ///
     /// `BadData` or `TooLarge`, which keep the old value, and those of [`ready`](Self::ready).
+    /// `OutcomeUnknown` if an outage [lasts too long](confirm); the value is stored when that ends.
     pub async fn set(&self, value: impl Encode) -> Result<()> {
         self.set_desired(value)?;
-        self.ready().await
+        self.stored().await
+    }
+
+    pub(crate) async fn stored(&self) -> Result<()> {
+        confirm(&self.client, "update", &self.path, self.ready()).await
     }
 
     pub(crate) fn set_desired(&self, value: impl Encode) -> Result<()> {
@@ -160,10 +164,12 @@ impl PersistentNode {
     ///
     /// # Errors
     ///
-    /// `NotAuthorized`. For a TTL node also `Unavailable` or `Closed`, after which it is left to expire.
+    /// `NotAuthorized`, or `OutcomeUnknown` if an outage [lasts too long](confirm). For a TTL node also
+    /// `Unavailable` or `Closed`. After any of them the node may stay until it or its session expires.
     #[doc(alias = "close")]
     pub async fn remove(self) -> Result<()> {
         self.desired.send_modify(|desired| desired.remove = true);
-        self.task.await.unwrap_or(Ok(()))
+        let removal = async { self.task.await.unwrap_or(Ok(())) };
+        confirm_removal(&self.client, "remove", &self.path, removal).await
     }
 }

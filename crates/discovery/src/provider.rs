@@ -19,6 +19,7 @@ use crate::ServiceInstance;
 /// How a [`ServiceProvider`] chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[doc(alias = "ProviderStrategy")]
+#[non_exhaustive]
 pub enum Strategy {
     /// Each in turn.
     #[default]

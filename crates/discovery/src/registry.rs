@@ -72,10 +72,16 @@ impl ServiceRegistry {
     /// this client has registered that id already. Also those of [`PersistentNode::ready`].
     #[doc(alias = "registerService")]
     pub async fn register(&self, instance: ServiceInstance) -> Result<Registration> {
+        let registration = self.register_lazy(instance)?;
+        registration.ready().await.map(|()| registration)
+    }
+
+    /// Like [`register`](Self::register), but returns at once, and registers when a server answers.
+    /// A refusal is logged, and [`Registration::ready`] gives it.
+    pub fn register_lazy(&self, instance: ServiceInstance) -> Result<Registration> {
         let path = path::child(&self.path_of(&instance.name)?, &instance.id)?;
         check_payload("register", &path, &instance)?;
         let node = PersistentNode::ephemeral(&self.client, path, Json(&instance))?;
-        node.ready().await?;
         Ok(Registration { node, instance })
     }
 
@@ -110,12 +116,19 @@ impl ServiceRegistry {
     ///
     /// `NotAuthorized` if the service may not be listed.
     pub async fn provider(&self, name: &str) -> Result<ServiceProvider> {
-        let instances = self.follow(name)?;
+        let provider = self.provider_lazy(name)?;
+        let instances = provider.instances();
         instances.catch_up().await?;
         match instances.snapshot().get(instances.path()).and_then(|service| service.error()) {
             Some(refusal) => Err(refusal.clone()),
-            None => Ok(ServiceProvider::new(&self.client, instances)),
+            None => Ok(provider),
         }
+    }
+
+    /// Like [`provider`](Self::provider), but returns at once. It picks nothing until its
+    /// [instances](ServiceProvider::instances) have loaded.
+    pub fn provider_lazy(&self, name: &str) -> Result<ServiceProvider> {
+        Ok(ServiceProvider::new(&self.client, self.follow(name)?))
     }
 
     fn path_of(&self, name: &str) -> Result<String> {
@@ -144,6 +157,11 @@ impl Registration {
         self.node.is_present()
     }
 
+    /// Waits until others can see the instance. See [`PersistentNode::ready`].
+    pub async fn ready(&self) -> Result<()> {
+        self.node.ready().await
+    }
+
     /// Changes the instance, and waits until that is stored.
     ///
     /// # Errors
@@ -163,15 +181,16 @@ impl Registration {
         check_payload("update", self.node.path(), &changed)?;
         self.node.set_desired(Json(&changed))?;
         self.instance = changed;
-        self.node.ready().await
+        self.node.stored().await
     }
 
-    /// Lets providers choose the instance, or stops them. It stays listed.
+    /// Lets providers choose the instance, or stops them. It stays listed. It fails as
+    /// [`update`](Self::update) does, so in a shutdown log the error and go on.
     pub async fn set_enabled(&mut self, enabled: bool) -> Result<()> {
         self.update(|instance| instance.set_enabled(enabled)).await
     }
 
-    /// Removes the instance, and waits for that.
+    /// Removes the instance, and waits for that. See [`PersistentNode::remove`].
     #[doc(alias = "unregisterService")]
     pub async fn unregister(self) -> Result<()> {
         self.node.remove().await

@@ -152,6 +152,8 @@ impl ActiveStandby {
 }
 
 impl Takeover {
+    zk_recipes_core::forbid_clone!();
+
     /// The id of the last active, if it did not step down. It may be this candidate's own.
     pub fn unclean_predecessor(&self) -> Option<&str> {
         Some(self.predecessor.as_str()).filter(|id| !id.is_empty())
@@ -168,6 +170,8 @@ impl Takeover {
 }
 
 impl Active {
+    zk_recipes_core::forbid_clone!();
+
     /// Records a clean end and hands over. Stop serving first.
     ///
     /// # Errors

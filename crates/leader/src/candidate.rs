@@ -42,7 +42,7 @@ impl Candidate {
             LossReason::NodeUnreadable => ErrorKind::NotAuthorized,
             _ => return Ok(()),
         };
-        Err(Error::new(kind, "lead", &self.path).because(reason))
+        Err(Error::new(kind, "lead", &self.path).caused_by(reason))
     }
 
     pub(crate) fn log_elected(&self, hold: &Hold) {

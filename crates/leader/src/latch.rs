@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::error;
-use zk_recipes_core::recipe::spawn;
+use zk_recipes_core::recipe::{confirm_removal, spawn};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, Updates, path};
 
 use crate::Term;
@@ -52,6 +52,7 @@ pub struct LeaderLatch(Candidate);
 #[derive(Debug)]
 #[must_use = "dropping it resigns"]
 pub struct Candidacy {
+    candidate: Candidate,
     status: watch::Receiver<Status>,
     resignation: DropGuard,
     task: JoinHandle<Result<()>>,
@@ -92,7 +93,8 @@ impl LeaderLatch {
         let (publisher, status) = watch::channel(Ok(None));
         let resigned = CancellationToken::new();
         let resignation = resigned.clone().drop_guard();
-        let task = spawn(&self.0.client.clone(), async move {
+        let candidate = self.0.clone();
+        let task = spawn(&candidate.client, async move {
             let mut guard = None;
             if let Some(error) =
                 resigned.run_until_cancelled(self.stand(&publisher, &mut guard)).await
@@ -107,7 +109,7 @@ impl LeaderLatch {
                 None => Ok(()),
             }
         });
-        Ok(Candidacy { status, resignation, task })
+        Ok(Candidacy { candidate, status, resignation, task })
     }
 
     async fn stand(&self, publisher: &watch::Sender<Status>, held: &mut Option<Guard>) -> Error {
@@ -173,13 +175,21 @@ impl Candidacy {
 
     /// Leaves the election. A leader's terms end at once, and the call waits until the next
     /// candidate is free to lead, so finish or cancel the work first.
+    ///
+    /// # Errors
+    ///
+    /// `OutcomeUnknown` if an outage [lasts too long](zk_recipes_core::recipe::confirm). It no longer
+    /// leads, but the next candidate may have to wait for its session to expire.
     #[doc(alias = "close")]
     pub async fn resign(self) -> Result<()> {
         drop(self.resignation);
-        match self.task.await {
-            Ok(Err(error)) if error.kind() != ErrorKind::HoldLost => Err(error),
-            _ => Ok(()),
-        }
+        let left = async {
+            match self.task.await {
+                Ok(Err(error)) if error.kind() != ErrorKind::HoldLost => Err(error),
+                _ => Ok(()),
+            }
+        };
+        confirm_removal(&self.candidate.client, "resign from", &self.candidate.path, left).await
     }
 }
 

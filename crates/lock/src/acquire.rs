@@ -44,13 +44,13 @@ pub(crate) async fn try_once<L: Acquire>(lock: &L) -> Result<Option<L::Guard>> {
 }
 
 pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L::Guard> {
-    let (_, path) = lock.client_and_path();
+    let (client, path) = lock.client_and_path();
     if limit.is_zero() {
         return try_once(lock)
             .await?
             .ok_or_else(|| Error::new(ErrorKind::Timeout, OPERATION, path).because("it is taken"));
     }
-    within(limit, OPERATION, path, wait(lock)).await
+    within(client, limit, OPERATION, path, wait(lock)).await
 }
 
 async fn on_any_session<L: Acquire>(lock: &L, mode: Mode) -> Result<Option<L::Guard>> {

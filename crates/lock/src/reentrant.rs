@@ -102,7 +102,8 @@ impl ReentrantMutex {
                 .await?
                 .ok_or_else(|| Error::new(ErrorKind::Timeout, "lock", self.mutex.path()));
         }
-        within(limit, "lock", self.mutex.path(), self.lock(owner)).await
+        let (client, path) = crate::acquire::Acquire::client_and_path(&self.mutex);
+        within(client, limit, "lock", path, self.lock(owner)).await
     }
 
     /// The holder and the waiters, in order.

@@ -40,6 +40,7 @@ pub struct Failure {
 
 /// What became of an item that [failed](Delivery::fail).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Failed {
     /// It stays in the queue.
     Retry {

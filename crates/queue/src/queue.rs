@@ -151,7 +151,7 @@ impl<T: Decode, K: Kind> Queue<T, K> {
 
     /// Like [`take`](Self::take), but fails with [`Timeout`](ErrorKind::Timeout) after `limit`.
     pub async fn take_timeout(&self, limit: Duration) -> Result<Delivery<T>> {
-        within(limit, "take", self.path(), self.take()).await
+        within(&self.engine.client, limit, "take", self.path(), self.take()).await
     }
 
     /// Like [`take`](Self::take), but gives `None` if no item is free and due, and

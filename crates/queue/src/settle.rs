@@ -120,7 +120,7 @@ impl Claim {
                     }
                 }
                 Err(error) if engine.has_lost(&receipt, &error) => {
-                    Err(Error::new(ErrorKind::HoldLost, "commit", item).because(error))
+                    Err(Error::new(ErrorKind::HoldLost, "commit", item).caused_by(error))
                 }
                 outcome => {
                     engine.recycle(receipt, &outcome);

@@ -54,11 +54,13 @@ impl Slot {
                     let began = now(client);
                     let end = self.work(&guard).await;
                     self.report(&end);
-                    unless(ErrorKind::HoldLost, guard.release().await)?;
+                    // A release that an outage leaves unconfirmed carries on, and ends no membership.
+                    let released = unless(ErrorKind::OutcomeUnknown, guard.release().await);
+                    unless(ErrorKind::HoldLost, released)?;
                     match end {
                         WorkEnd::Lost(reason @ LossReason::NodeUnreadable) => {
                             let error = Error::new(ErrorKind::NotAuthorized, "own", lock.path());
-                            return Err(error.because(reason));
+                            return Err(error.caused_by(reason));
                         }
                         WorkEnd::Failed(_) | WorkEnd::Panicked(_)
                             if now(client) - began < LONGEST_PAUSE => {}

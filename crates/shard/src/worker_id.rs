@@ -111,7 +111,7 @@ impl WorkerIds {
     /// `Timeout`.
     pub async fn acquire_timeout(&self, limit: Duration) -> Result<WorkerId> {
         if !limit.is_zero() {
-            return within(limit, OPERATION, &self.path, self.acquire()).await;
+            return within(&self.client, limit, OPERATION, &self.path, self.acquire()).await;
         }
         let full =
             || Error::new(ErrorKind::Timeout, OPERATION, &self.path).because("all are taken");
@@ -177,6 +177,8 @@ fn numbers(names: &[String]) -> impl Iterator<Item = u32> {
 }
 
 impl WorkerId {
+    zk_recipes_core::forbid_clone!();
+
     /// The number. Use it only while the id [is held](Hold::is_held).
     pub fn number(&self) -> u32 {
         self.number

@@ -21,6 +21,27 @@ async fn a_chroot_and_namespace_are_created_and_hidden() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_required_namespace_is_never_created() -> Result<()> {
+    let rig = Rig::new().await?;
+    let builder =
+        Client::builder().hosts(rig.server.connect_string() + &rig.path).require_namespace();
+    let error = builder.clone().connect().await.unwrap_err();
+    assert_eq!((error.kind(), error.path()), (ErrorKind::NoNode, &*rig.path));
+
+    let lazy = builder.clone().connect_lazy()?;
+    let mut watch = lazy.watch_node("/config")?;
+    assert_eq!(kind(lazy.create("/config", "").with_parents().await), ErrorKind::NoNode);
+    assert_eq!(lazy.state(), Closed);
+    assert!(lazy.health().to_string().contains("namespace does not exist"), "{}", lazy.health());
+    while soon(watch.next()).await.is_some() {}
+    assert_eq!(rig.admin.exists(&rig.path).await?, None);
+
+    rig.admin.create(&rig.path, "").await?;
+    builder.connect().await?.create("/config", "").await?;
+    Ok(())
+}
+
+#[tokio::test]
 async fn connecting_to_nothing_fails_in_time_and_names_the_hosts() -> Result<()> {
     let rig = Rig::new().await?;
     let (refusing, silent) = (rig.server.proxy()?, rig.server.proxy()?);

@@ -3,6 +3,7 @@
 
 mod ephemerals;
 mod hosts;
+mod reconfig;
 mod settings;
 
 use zk_recipes_testkit::TestServer;

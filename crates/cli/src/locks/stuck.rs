@@ -40,7 +40,7 @@ pub async fn revoke(
         }
         Ok(())
     });
-    within(limit, "wait for the release of", path, until_gone)
+    within(client, limit, "wait for the release of", path, until_gone)
         .await
         .hint(ErrorKind::Timeout, "a holder need not listen, so stop it, or see `zkr evict`")
 }

@@ -17,6 +17,9 @@ use crate::types::{Delays, Error, ErrorKind, Result};
 /// The pause of a call that never gives up, after a server has dropped it under load.
 const PAUSE_WHEN_THROTTLED: Duration = Duration::from_millis(100);
 
+/// Keeps a policy without pauses from spinning through an outage.
+const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+
 /// The tries of one call.
 pub(crate) struct Attempts<'a> {
     client: &'a Shared,
@@ -69,9 +72,17 @@ impl<'a> Attempts<'a> {
         let (status, settings) = (&self.client.main.status, &self.client.config.settings);
         loop {
             let waiting = status.connection(self.session);
-            match settings.runtime.timeout(settings.connection_timeout, waiting).await {
-                Some(found) => return Ok(found),
-                None => self.pause(Duration::ZERO).await?,
+            if self.began.is_none() {
+                return Ok(waiting.await);
+            }
+            if let Some(found) = settings.runtime.timeout(status.time_to_connect(), waiting).await {
+                return Ok(found);
+            }
+            let delay =
+                self.next_delay(Duration::ZERO, self.client.config.retry_policy.outlasts_outages)?;
+            let waiting = status.connection(self.session);
+            if let Some(found) = settings.runtime.timeout(delay.max(SHORTEST_WAIT), waiting).await {
+                return Ok(found);
             }
         }
     }
@@ -129,7 +140,9 @@ impl<'a> Attempts<'a> {
     /// The call's final error. A refusal says nothing about an earlier try that is in doubt.
     pub(crate) fn fail(&self, error: Error) -> Error {
         if self.in_doubt {
-            return self.unknown(&format!("its reply was lost, and then: {}", error.problem()));
+            return self
+                .unknown(&format!("its reply was lost, and then: {}", error.problem()))
+                .with_source(error);
         }
         error.during(self.operation, self.path)
     }
@@ -139,11 +152,23 @@ impl<'a> Attempts<'a> {
     }
 
     async fn pause(&mut self, if_endless: Duration) -> Result<()> {
-        let Shared { config, main, .. } = self.client;
+        let (delay, Shared { config, main, .. }) =
+            (self.next_delay(if_endless, true)?, self.client);
+        // Closing the client cuts a long pause short.
+        config
+            .runtime()
+            .timeout(delay, main.status.closed())
+            .await
+            .map_or(Ok(()), |end| Err(self.fail(end)))
+    }
+
+    /// The pause before the next try, or the call's final error.
+    fn next_delay(&mut self, if_endless: Duration, may_retry: bool) -> Result<Duration> {
+        let config = &self.client.config;
         let (policy, runtime) = (&config.retry_policy, config.runtime());
         let delay = match self.began {
             None => Some(if_endless),
-            Some(began) if !policy.allows(runtime.now() - began) => None,
+            Some(began) if !may_retry || !policy.allows(runtime.now() - began) => None,
             Some(_) => self.delays.get_or_insert_with(|| policy.seeded(runtime.random())).next(),
         };
         let Some(delay) = delay else {
@@ -153,7 +178,6 @@ impl<'a> Attempts<'a> {
         };
         debug!(operation = self.operation, path = self.path, ?delay, "retrying");
         telemetry::retried(self.operation);
-        // Closing the client cuts a long pause short.
-        runtime.timeout(delay, main.status.closed()).await.map_or(Ok(()), |end| Err(self.fail(end)))
+        Ok(delay)
     }
 }

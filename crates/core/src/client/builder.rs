@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::Client;
 use super::config::{AclProvider, Config};
-use crate::session::Settings;
+use crate::session::{Members, Settings};
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 use crate::transport::{Runtime, Tcp, Transport};
@@ -43,6 +43,9 @@ const LONGEST_SESSION: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct ClientBuilder {
     hosts: String,
     namespace: String,
+    creates_namespace: bool,
+    follows_ensemble: bool,
+    compresses: bool,
     session_timeout: Duration,
     connection_timeout: Duration,
     retry_policy: RetryPolicy,
@@ -60,6 +63,9 @@ impl Default for ClientBuilder {
         Self {
             hosts: String::new(),
             namespace: String::new(),
+            creates_namespace: true,
+            follows_ensemble: false,
+            compresses: false,
             session_timeout: Duration::from_secs(10),
             connection_timeout: Duration::from_secs(10),
             retry_policy: RetryPolicy::default(),
@@ -91,6 +97,36 @@ impl ClientBuilder {
         self
     }
 
+    /// Never creates the chroot or namespace. If it is missing, as when it is misspelt,
+    /// [`connect`](Self::connect) fails with [`NoNode`](ErrorKind::NoNode).
+    pub fn require_namespace(mut self) -> Self {
+        self.creates_namespace = false;
+        self
+    }
+
+    /// Also uses the servers that the ensemble lists as its members, and follows each `reconfig`. The
+    /// [`hosts`](Self::hosts) are never dropped. It has no effect before ZooKeeper 3.5.
+    ///
+    /// Leave it off if clients cannot reach the members by their own names, as each try at one costs
+    /// time after a disconnect. With TLS, a member that lists no secure port gets that of the first host.
+    #[doc(alias = "EnsembleTracker", alias = "ensembleTracker")]
+    pub fn follow_ensemble(mut self) -> Self {
+        self.follows_ensemble = true;
+        self
+    }
+
+    /// Stores all data in gzip, that of locks and other recipes included, for paths that are shared with
+    /// a Curator client that has `enableCompression()`. For single values, use [`Gzip`](crate::Gzip).
+    ///
+    /// Data that is not gzip is read as it is, and data that expands to over 16 MiB is `BadData`. The
+    /// [size limit](Self::max_request_size) applies before compression.
+    #[cfg(feature = "gzip")]
+    #[doc(alias = "enableCompression")]
+    pub fn compress_everything(mut self) -> Self {
+        self.compresses = true;
+        self
+    }
+
     /// How long the servers keep a silent client's nodes; 10 s by default.
     ///
     /// A dead holder's rival waits this long, and a live holder rides out more than a third of it
@@ -100,8 +136,8 @@ impl ClientBuilder {
         self
     }
 
-    /// How long [`connect`](Self::connect), and each try of a call, waits for a connection; 10 s by
-    /// default.
+    /// How long [`connect`](Self::connect) waits for a connection, and how long into an outage calls
+    /// do; 10 s by default. After that they fail at once, unless a [policy](Self::retry_policy) is set.
     pub fn connection_timeout(mut self, timeout: Duration) -> Self {
         self.connection_timeout = timeout;
         self
@@ -178,12 +214,29 @@ impl ClientBuilder {
     /// - [`Unavailable`](ErrorKind::Unavailable) after the connection timeout, with what each host did.
     /// - [`AuthFailed`](ErrorKind::AuthFailed) at once.
     /// - [`Unsupported`](ErrorKind::Unsupported) for a server that cannot resume a session.
-    /// - Any refusal to create the namespace.
+    /// - Any refusal to create the namespace, or [`NoNode`](ErrorKind::NoNode) if it is
+    ///   [required](Self::require_namespace) and missing.
     pub async fn connect(self) -> Result<Client> {
-        let config = self
-            .check()
-            .map_err(|cause| Error::new(ErrorKind::InvalidInput, "connect", "").because(cause))?;
-        Client::open(config).await
+        Client::open(self.into_config()?).await
+    }
+
+    /// Checks the options and returns at once, so that a service can start while ZooKeeper is away. The
+    /// client connects in the background, and what was made from it comes to life then.
+    ///
+    /// Until then it is [`Suspended`](crate::ConnectionState::Suspended), and calls behave as in any
+    /// outage. Refused credentials or a refused namespace close it for good: calls then give that error,
+    /// and [`Client::health`] shows it.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad option, or outside a tokio runtime.
+    pub fn connect_lazy(self) -> Result<Client> {
+        self.into_config().map(Client::start)
+    }
+
+    fn into_config(self) -> Result<Config> {
+        self.check()
+            .map_err(|cause| Error::new(ErrorKind::InvalidInput, "connect", "").because(cause))
     }
 
     fn check(self) -> Result<Config, String> {
@@ -208,6 +261,10 @@ impl ClientBuilder {
         let default_identity =
             || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
         let tokio = Handle::try_current().map_err(|error| error.to_string())?;
+        #[cfg(feature = "tls")]
+        let uses_tls = self.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        let uses_tls = false;
         let tcp = Tcp {
             tokio: tokio.clone(),
             clock_start: boot_time::Instant::now(),
@@ -216,6 +273,8 @@ impl ClientBuilder {
         };
         let settings = Settings {
             hosts,
+            members: self.follows_ensemble.then(|| Members::new(uses_tls)),
+            compresses: self.compresses,
             session_timeout: self.session_timeout,
             connection_timeout: self.connection_timeout,
             credentials: self.credentials,
@@ -225,6 +284,7 @@ impl ClientBuilder {
         Ok(Config {
             settings: Arc::new(settings),
             namespace,
+            creates_namespace: self.creates_namespace,
             retry_policy: self.retry_policy,
             acl: self.acl.unwrap_or_else(|| {
                 Arc::new(move |_| vec![Acl::new(Permission::ALL, allowed.clone())])

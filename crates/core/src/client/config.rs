@@ -11,10 +11,12 @@ pub(crate) type AclProvider = Arc<dyn Fn(&str) -> Vec<Acl> + Send + Sync>;
 /// A request's header, and the length fields, flags and version that go with one path.
 const REQUEST_OVERHEAD: usize = 16;
 
+#[derive(Clone)]
 pub(crate) struct Config {
     pub(crate) settings: Arc<Settings>,
     /// Empty, or a path without a trailing slash.
     pub(crate) namespace: String,
+    pub(crate) creates_namespace: bool,
     pub(crate) retry_policy: RetryPolicy,
     pub(crate) acl: AclProvider,
     pub(crate) identity: String,
@@ -45,6 +47,11 @@ impl Config {
         path.strip_prefix(&self.namespace).filter(|rest| !rest.is_empty()).unwrap_or("/")
     }
 
+    /// The most that compression can add to one write of this size.
+    pub(crate) fn growth(&self, size: usize) -> usize {
+        if self.settings.compresses { 32 + size / 1000 } else { 0 }
+    }
+
     /// A server answers an oversized request by dropping the connection, so none may be sent.
     pub(crate) fn check_size(
         &self,
@@ -52,7 +59,7 @@ impl Config {
         path: &str,
         size: usize,
     ) -> Result<()> {
-        let limit = self.settings.max_request_size;
+        let (size, limit) = (size + self.growth(size), self.settings.max_request_size);
         if size <= limit {
             return Ok(());
         }

@@ -40,26 +40,6 @@ impl<S: Scope> Client<S> {
             idempotent: false,
         }
     }
-
-    pub(super) async fn create_namespace(&self) -> Result<()> {
-        if self.config().namespace.is_empty() {
-            return Ok(());
-        }
-        let config = self.config();
-        let node =
-            &NewNode::new(config, "/", Bytes::new(), CreateMode::Persistent, Parents::Persistent)?;
-        let ensure = |connection: Connection| async move {
-            // Looking first spares clients that may not write above their namespace.
-            let answer = match connection.exists(&node.path).await {
-                Ok(None) => node.send(config, &connection).await.map(drop),
-                Err(fault) if fault.is(ErrorKind::NotAuthorized) => Ok(()),
-                found => found.map(drop),
-            };
-            answer
-                .or_else(|fault| if fault.is(ErrorKind::NodeExists) { Ok(()) } else { Err(fault) })
-        };
-        Attempts::new(self, "create the namespace", &node.path).read(ensure).await
-    }
 }
 
 /// A call of [`Client::create`]. Add options, and await it.
@@ -136,7 +116,7 @@ impl<S: Scope> Create<S> {
         } else {
             self.run_plain(node, attempts).await
         };
-        Ok(config.relative(&created?).to_owned())
+        Ok(config.relative(&created.map_err(Error::naming_parent)?).to_owned())
     }
 
     async fn run_plain(&self, node: NewNode, mut attempts: Attempts<'_>) -> Result<String> {

@@ -178,6 +178,6 @@ impl<S: Scope> IntoFuture for Delete<S> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run())
+        Box::pin(async { self.client.clone().naming_version(self.run().await).await })
     }
 }

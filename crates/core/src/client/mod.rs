@@ -12,6 +12,7 @@ mod config;
 mod create;
 mod delete;
 mod delete_tree;
+mod namespace;
 mod new_node;
 mod read;
 mod scope;
@@ -25,6 +26,7 @@ mod watch_session;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use futures_util::FutureExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use self::attempts::Attempts;
@@ -98,6 +100,24 @@ impl Client {
     async fn open(config: Config) -> Result<Self> {
         let closing = CancellationToken::new();
         let main = Supervisor::connect(&config.settings, closing.clone()).await?;
+        let client = Self::new(config, main, closing);
+        let config = client.config();
+        let ensure = |connection| namespace::ensure(config, connection);
+        Attempts::new(&client, namespace::OPERATION, &config.namespace).read(ensure).await?;
+        Ok(client)
+    }
+
+    fn start(config: Config) -> Self {
+        let (closing, copy) = (CancellationToken::new(), config.clone());
+        let prepare = Box::new(move |connection| {
+            let config = copy.clone();
+            async move { namespace::ensure(&config, connection).await }.boxed()
+        });
+        let main = Supervisor::start_main(&config.settings, prepare, closing.clone());
+        Self::new(config, main, closing)
+    }
+
+    fn new(config: Config, main: Supervisor, closing: CancellationToken) -> Self {
         let _close_when_dropped = closing.clone().drop_guard();
         let shared = Shared {
             config,
@@ -107,9 +127,7 @@ impl Client {
             closing,
             _close_when_dropped,
         };
-        let client = Self { shared: Arc::new(shared), scope: AnySession };
-        client.create_namespace().await?;
-        Ok(client)
+        Self { shared: Arc::new(shared), scope: AnySession }
     }
 }
 
@@ -117,7 +135,8 @@ impl<S: Scope> Client<S> {
     /// Ends every hold, watch and call of this client and its clones, and frees its ephemeral nodes
     /// at once. Later calls fail with [`Closed`](ErrorKind::Closed).
     ///
-    /// If no server answers within the connection timeout, the nodes go when the session expires.
+    /// In an outage it waits as [`recipe::confirm`](crate::recipe::confirm) does. The nodes then go when
+    /// the session expires, and a warning and [`health`](Self::health) say so.
     /// Dropping the last clone, and all that was made from it, closes in the background.
     pub async fn close(&self) {
         self.status().end(Error::new(ErrorKind::Closed, "", ""));
@@ -139,7 +158,7 @@ impl<S: Scope> Client<S> {
         self.status().states()
     }
 
-    /// Whether the client is fit to serve, for a readiness probe. It sends nothing.
+    /// How its connections stand, for a health page. It sends nothing.
     pub fn health(&self) -> Health {
         self.shared.health()
     }

@@ -36,6 +36,19 @@ impl<S: Scope> Client<S> {
         let request = |connection: Connection| async move { connection.set(request.clone()).await };
         Attempts::new(self, OPERATION, path).write(false, request).await
     }
+
+    /// Adds the node's version to a conflict. That takes one read, which is not retried.
+    pub(crate) async fn naming_version<T>(&self, outcome: Result<T>) -> Result<T> {
+        let error = match outcome {
+            Err(error) if error.kind() == ErrorKind::BadVersion => error,
+            outcome => return outcome,
+        };
+        let Some(Ok(connection)) = self.status().connection_now(None) else { return Err(error) };
+        match connection.exists(&self.config().absolute(error.path())).await {
+            Ok(Some(stat)) => Err(error.at_version(stat.version)),
+            _ => Err(error),
+        }
+    }
 }
 
 /// A call of [`Client::set`]. Add options, and await it.
@@ -93,7 +106,7 @@ impl<S: Scope> IntoFuture for Set<S> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run())
+        Box::pin(async { self.client.clone().naming_version(self.run().await).await })
     }
 }
 

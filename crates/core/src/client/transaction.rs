@@ -120,7 +120,8 @@ impl Transaction {
         }
         let largest = prepared.writes.iter().max_by_key(|write| write.size());
         let path = largest.map_or("", |write| config.relative(write.path()));
-        config.check_size(OPERATION, path, Request::multi_size(&prepared.writes))?;
+        let growth = prepared.writes.len() * config.growth(0);
+        config.check_size(OPERATION, path, Request::multi_size(&prepared.writes) + growth)?;
         Ok(prepared)
     }
 }
@@ -169,6 +170,9 @@ impl Prepared {
     fn locate(&self, config: &Config, error: Error) -> Error {
         let index = error.failed_step().unwrap_or(self.fences);
         let error = match self.writes.get(index) {
+            Some(Write::Create { path, .. }) => {
+                error.during(OPERATION, config.relative(path)).naming_parent()
+            }
             Some(write) => error.during(OPERATION, config.relative(write.path())),
             None => error,
         };
@@ -193,9 +197,7 @@ impl<S: Scope> Client<S> {
         let prepared = &transaction.prepare(self.config(), Vec::new())?;
         let request =
             |connection: Connection| async move { connection.commit(&prepared.writes).await };
-        prepared.report(
-            self.config(),
-            Attempts::new(self, OPERATION, "").write(idempotent, request).await,
-        )
+        let answer = Attempts::new(self, OPERATION, "").write(idempotent, request).await;
+        self.naming_version(prepared.report(self.config(), answer)).await
     }
 }

@@ -8,19 +8,53 @@ use tokio::task::JoinHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::state::SharedState;
-use super::{Exclusive, Hold, OwnedNode};
-use crate::types::{Error, ErrorKind, LossReason, Result, run_again};
+use super::{Exclusive, Hold, OwnedNode, confirm_removal};
+use crate::types::{Error, ErrorKind, LossReason, Result, run_again, unless};
 
 /// Owns a lock, permit or leadership, and releases it when dropped. It has all the methods of its
 /// [`Hold`].
 ///
 /// If the hold is lost while its session lives on, rivals wait until the guard is dropped, or for one
 /// more session timeout, so that the work has time to stop.
+///
+/// It cannot be cloned. Give other tasks its [`hold`](Self::hold).
+///
+/// ```compile_fail,E0277
+/// fn share(guard: zk_recipes_core::Guard) {
+///     let _owns_nothing = guard.clone();
+/// }
+/// ```
 #[must_use = "dropping a guard releases it"]
 pub struct Guard<K = Exclusive> {
     hold: Hold<K>,
     /// While any of these exists, the session keeps its lease.
     _lease: TaskTrackerToken,
+}
+
+/// Nothing implements this. It is the bound by which [`forbid_clone`](crate::forbid_clone) fails.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "this owns a lock or leadership, and cannot be cloned",
+    label = "a clone would own nothing",
+    note = "give other tasks a view with `Hold::clone(&owner)`, or share the owner in an `Arc`"
+)]
+pub trait SharesOwnership {}
+
+/// Goes in the `impl` of an owner that derefs to a [`Hold`]. Without it, `owner.clone()` compiles, and
+/// gives a view that owns nothing.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! forbid_clone {
+    () => {
+        #[doc(hidden)]
+        #[allow(clippy::should_implement_trait, reason = "it is there to hide the trait's method")]
+        pub fn clone<'a>(&'a self) -> &'a Self
+        where
+            &'a Self: $crate::recipe::SharesOwnership,
+        {
+            self
+        }
+    };
 }
 
 /// How a recipe's [`Guard`] behaves.
@@ -51,6 +85,8 @@ impl HoldOptions {
 }
 
 impl<K> Guard<K> {
+    forbid_clone!();
+
     /// For recipes: turns nodes that have won into a guard. If the session's lease is stale, a
     /// quorum has to renew it first.
     ///
@@ -77,7 +113,7 @@ impl<K> Guard<K> {
             for node in nodes.iter_mut().filter(|node| !node.watch.is_idle()) {
                 if !node.watch.is_alive().await? {
                     let lost = Error::new(ErrorKind::HoldLost, "hold", node.path());
-                    return Err(run_again(lost.because(LossReason::NodeDeleted)));
+                    return Err(run_again(lost.caused_by(LossReason::NodeDeleted)));
                 }
             }
             if let Some(epoch) = session.state().fresh_lease() {
@@ -99,32 +135,39 @@ impl<K> Guard<K> {
     }
 
     /// Runs `work` and then releases. If the hold is lost first, `work` is dropped where it waits.
-    /// Tasks that it spawned are not: give them the [`Hold`].
+    /// Threads and tasks that it started go on: give them the [`Hold`].
     ///
     /// # Errors
     ///
     /// [`HoldLost`](ErrorKind::HoldLost) unless the hold lasted until `work` had finished.
     pub async fn run<F: Future>(self, work: impl FnOnce(Hold<K>) -> F) -> Result<F::Output> {
         let output = self.while_held(async { work(self.hold()).await }).await?;
-        self.release().await.map(|()| output)
+        // The work is done, and a release that no server confirms carries on.
+        unless(ErrorKind::OutcomeUnknown, self.release().await).map(|_| output)
     }
 
-    /// Releases, and waits until a server confirms it or the session ends. If this future is dropped,
+    /// Releases, and waits until a server confirms it. If this future is dropped,
     /// the release carries on.
     ///
     /// # Errors
     ///
     /// [`HoldLost`](ErrorKind::HoldLost), at once, if it was no longer held.
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if an outage [lasts too long](crate::recipe::confirm).
+    /// It is then no longer held either, and rivals may have to wait for the session to expire.
     pub async fn release(self) -> Result<()> {
         let (reason, removals) = self.let_go();
         if reason != LossReason::Released {
             return Err(self.error("release", reason));
         }
+        let hold = self.hold();
         drop(self);
-        for removal in removals {
-            removal.await.unwrap_or(Ok(()))?;
-        }
-        Ok(())
+        let removed = async {
+            for removal in removals {
+                removal.await.unwrap_or(Ok(()))?;
+            }
+            Ok(())
+        };
+        confirm_removal(hold.session().client(), "release", hold.state.path(), removed).await
     }
 
     fn let_go(&self) -> (LossReason, Vec<JoinHandle<Result<()>>>) {

@@ -5,13 +5,15 @@ mod cleanup;
 mod guard;
 mod in_transaction;
 mod node;
+mod outage;
 mod own_watch;
 mod rerun;
 mod session;
 mod state;
 mod view;
 
-pub use self::guard::{Guard, HoldOptions};
+pub use self::guard::{Guard, HoldOptions, SharesOwnership};
 pub use self::node::OwnedNode;
+pub use self::outage::{confirm, confirm_removal, promptly, within};
 pub use self::session::Session;
 pub use self::view::{Exclusive, FencingToken, Hold, HoldState, Multiple, Shared};

@@ -163,7 +163,11 @@ impl<K> Hold<K> {
                 return Err(attempts.fail(self.error("commit", reason)));
             }
             if let Err(error) = attempts.absorb_write(fault, idempotent).await {
-                return prepared.report(config, Err(error));
+                return self
+                    .session()
+                    .client()
+                    .naming_version(prepared.report(config, Err(error)))
+                    .await;
             }
         }
     }
@@ -188,7 +192,7 @@ impl<K> Hold<K> {
     }
 
     pub(super) fn error(&self, operation: &'static str, reason: LossReason) -> Error {
-        Error::new(ErrorKind::HoldLost, operation, self.state.path()).because(reason)
+        Error::new(ErrorKind::HoldLost, operation, self.state.path()).caused_by(reason)
     }
 }
 

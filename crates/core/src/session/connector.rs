@@ -39,7 +39,7 @@ struct Failure {
 }
 
 /// A new session that is closed again unless it is taken, because another server was quicker.
-struct NewSession(Option<Connection>);
+pub(super) struct NewSession(pub(super) Option<Connection>);
 
 impl Drop for NewSession {
     fn drop(&mut self) {
@@ -66,8 +66,19 @@ impl Connector {
     /// Forgets earlier failures, so that the next round starts with no pause.
     pub(super) fn reset(&mut self, session_timeout: Duration) {
         self.pauses = pauses(&self.settings, session_timeout);
-        self.left_in_round = self.hosts.len();
+        self.start_round();
         self.endpoints.clear();
+    }
+
+    fn start_round(&mut self) {
+        let mut current = self.settings.all_hosts();
+        self.hosts.retain(|host| current.contains(host));
+        current.retain(|host| !self.hosts.contains(host));
+        if !current.is_empty() {
+            self.settings.runtime.rng().shuffle(&mut current);
+            self.hosts.extend(current);
+        }
+        self.left_in_round = self.hosts.len();
     }
 
     /// Opens a client's first session within its connection timeout, or says what each server did.
@@ -189,7 +200,7 @@ impl Connector {
         }
         if self.left_in_round == 0 {
             self.pauses.pause().await;
-            self.left_in_round = self.hosts.len();
+            self.start_round();
         }
         self.left_in_round -= 1;
         self.hosts.rotate_left(1);
@@ -214,24 +225,30 @@ impl Connector {
     }
 }
 
-/// Asks each server once, `first` first, to end `session`. If none can, it expires by itself.
-pub(super) async fn close_session(settings: &Settings, first: &Endpoint, session: &SessionState) {
+/// Asks each server once, `first` first, to end `session`, and says whether one did. If none can, it
+/// expires by itself.
+pub(super) async fn close_session(
+    settings: &Settings,
+    first: &Endpoint,
+    session: &SessionState,
+) -> bool {
     let is_closed = async |endpoint: &Endpoint| {
         handshake::close(settings, endpoint, session).await != Err(ConnectError::Failed)
     };
     let trying = async {
         if is_closed(first).await {
-            return;
+            return true;
         }
-        for host in &settings.hosts {
+        for host in &settings.all_hosts() {
             for endpoint in resolve(settings, host).await.unwrap_or_default() {
                 if endpoint != *first && is_closed(&endpoint).await {
-                    return;
+                    return true;
                 }
             }
         }
+        false
     };
-    settings.runtime.timeout(settings.connection_timeout, trying).await;
+    settings.runtime.timeout(settings.connection_timeout, trying).await == Some(true)
 }
 
 async fn try_new_session(

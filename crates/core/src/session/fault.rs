@@ -62,6 +62,10 @@ impl From<ErrorCode> for Fault {
             ErrorCode::BAD_ARGUMENTS => {
                 Self::explained(ErrorKind::InvalidInput, "ZooKeeper does not take these arguments")
             }
+            ErrorCode::BAD_GZIP => Self::explained(
+                ErrorKind::BadData,
+                "its gzip is damaged, or expands to more than 16 MiB",
+            ),
             ErrorCode::THROTTLED => Self::Throttled,
             // These say that the connection is of no more use, and nothing about the request.
             ErrorCode::CONNECTION_LOSS

@@ -145,6 +145,9 @@ async fn connect(
     if options.session.is_some_and(|session| session.id != grant.id) {
         return Err(ConnectError::SessionExpired);
     }
+    #[cfg(feature = "gzip")]
+    let raw =
+        if settings.compresses { Box::new(super::compression::Compressing(raw)) } else { raw };
     Ok(Greeted { raw, grant, sent })
 }
 

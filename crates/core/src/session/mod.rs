@@ -6,9 +6,12 @@
 //! connection, and ends with it.
 
 mod admission;
+#[cfg(feature = "gzip")]
+mod compression;
 mod connection;
 mod connection_task;
 mod connector;
+mod ensemble;
 mod ephemerals;
 mod fault;
 mod handshake;
@@ -27,6 +30,7 @@ mod trigger;
 use std::time::Duration;
 
 pub(crate) use self::connection::{Connection, PendingReply, Priority};
+pub(crate) use self::ensemble::Members;
 pub(crate) use self::fault::{Answer, Fault};
 pub(crate) use self::lease::Epoch;
 pub(crate) use self::path_counts::Counted;
@@ -41,6 +45,9 @@ use crate::types::Credentials;
 /// The options of a client that concern its connections.
 pub(crate) struct Settings {
     pub(crate) hosts: Vec<Host>,
+    /// The ensemble's own list of its servers, if the client follows that.
+    pub(crate) members: Option<Members>,
+    pub(crate) compresses: bool,
     pub(crate) session_timeout: Duration,
     pub(crate) connection_timeout: Duration,
     pub(crate) credentials: Vec<Credentials>,
@@ -49,7 +56,17 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// The hosts that were given, and then any others that the ensemble has named.
+    pub(crate) fn all_hosts(&self) -> Vec<Host> {
+        let members = self.members.iter().flat_map(Members::hosts);
+        self.hosts
+            .iter()
+            .cloned()
+            .chain(members.filter(|host| !self.hosts.contains(host)))
+            .collect()
+    }
+
     pub(crate) fn host_list(&self) -> String {
-        self.hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(", ")
+        self.all_hosts().iter().map(Host::to_string).collect::<Vec<_>>().join(", ")
     }
 }

@@ -2,6 +2,7 @@
 //! [`ConnectionState`], health probes, the log and the metrics.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::{broadcast, watch};
@@ -34,6 +35,8 @@ struct Current {
     /// `None` until the first connection.
     state: Option<ConnectionState>,
     since: Instant,
+    /// When the last connection ended, or the search for the first began. `None` while one is up.
+    cut_off_at: Option<Instant>,
     /// The newest connection, which may be down.
     connection: Option<Connection>,
     problem: Option<String>,
@@ -44,7 +47,14 @@ struct Current {
 impl Status {
     pub(super) fn new(settings: &Arc<Settings>, role: Role) -> Self {
         let since = settings.runtime.now();
-        let current = Current { state: None, since, connection: None, problem: None, end: None };
+        let current = Current {
+            state: None,
+            since,
+            cut_off_at: Some(since),
+            connection: None,
+            problem: None,
+            end: None,
+        };
         Self {
             settings: Arc::clone(settings),
             role,
@@ -89,6 +99,41 @@ impl Status {
         }
     }
 
+    /// How long there has been no connection.
+    fn cut_off_for(&self) -> Duration {
+        let at = self.current.borrow().cut_off_at;
+        at.map(|at| self.settings.runtime.now() - at).unwrap_or_default()
+    }
+
+    /// What is left of the connection timeout. It is counted from the start of the outage, so that late
+    /// calls need not sit it out again.
+    pub(crate) fn time_to_connect(&self) -> Duration {
+        self.settings.connection_timeout.saturating_sub(self.cut_off_for())
+    }
+
+    /// How much longer it is worth waiting for a server to confirm something. It is counted from the
+    /// start of the outage, so that the steps of a shutdown share one wait.
+    pub(crate) fn patience(&self) -> Duration {
+        let granted = self.last_connection().map(|connection| connection.session.timeout);
+        let session_timeout = granted.unwrap_or(self.settings.session_timeout);
+        session_timeout.min(self.settings.connection_timeout).saturating_sub(self.cut_off_for())
+    }
+
+    /// Waits until an outage has used up all [`patience`](Self::patience).
+    pub(crate) async fn out_of_reach(&self) {
+        loop {
+            self.until(|| self.current.borrow().cut_off_at).await;
+            match self.patience() {
+                Duration::ZERO => return,
+                left => self.settings.runtime.sleep(left).await,
+            }
+        }
+    }
+
+    pub(crate) fn has_ever_connected(&self) -> bool {
+        self.current.borrow().connection.is_some()
+    }
+
     pub(crate) fn health(&self) -> Health {
         let current = self.current.borrow();
         let is_up = current.connection.as_ref().is_some_and(|connection| connection.is_up());
@@ -118,7 +163,8 @@ impl Status {
                     }
                 }
             });
-        Updates::new(stream::iter(current.state).chain(later))
+        let before_first = (self.role == Role::Main).then_some(ConnectionState::Suspended);
+        Updates::new(stream::iter(current.state.or(before_first)).chain(later))
     }
 
     /// Ends every hold, and refuses every call with `error` from now on.
@@ -142,6 +188,7 @@ impl Status {
         let state =
             if is_first { ConnectionState::Connected } else { ConnectionState::Reconnected };
         self.change(state, |current| {
+            current.cut_off_at = None;
             let previous = current.connection.replace(connection.clone());
             let (requested, negotiated) = (self.settings.session_timeout, connection.session.timeout);
             let is_news = previous.is_none_or(|previous| previous.session.timeout != negotiated);
@@ -153,12 +200,17 @@ impl Status {
 
     /// `state` is `Suspended` or `Lost`.
     pub(super) fn set_disconnected(&self, state: ConnectionState) {
-        self.change(state, |_| {});
+        self.change(state, |current| {
+            current.cut_off_at = current.cut_off_at.or(Some(current.since))
+        });
     }
 
     /// Records why there is no connection, for [`health`](Self::health).
     pub(super) fn set_problem(&self, problem: String) {
         self.current.send_if_modified(|current| {
+            if self.role == Role::Main && current.state.is_none() && current.problem.is_none() {
+                warn!("cannot reach ZooKeeper yet; still trying: {problem}");
+            }
             current.problem = Some(problem);
             false
         });

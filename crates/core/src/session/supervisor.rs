@@ -4,12 +4,19 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures_util::future::{BoxFuture, join};
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
-use super::connector::{Connector, close_session};
-use super::{Connection, Priority, Role, SessionState, Settings, Status, heartbeat};
+use super::connector::{Connector, NewSession, close_session};
+use super::{
+    Answer, Connection, Fault, Priority, Role, SessionState, Settings, Status, ensemble, heartbeat,
+};
 use crate::transport::Request;
 use crate::types::{ConnectionState, Error, ErrorKind, LossReason, Result};
+
+/// What has to be done on the first connection before any call may use it.
+type Prepare = Box<dyn Fn(Connection) -> BoxFuture<'static, Answer<()>> + Send + Sync>;
 
 /// A handle on that task.
 pub(crate) struct Supervisor {
@@ -20,6 +27,7 @@ pub(crate) struct Supervisor {
 struct SupervisorTask {
     status: Arc<Status>,
     connector: Connector,
+    prepare: Option<Prepare>,
     finished: CancellationToken,
 }
 
@@ -31,18 +39,41 @@ impl Supervisor {
     ) -> Result<Self> {
         let (status, mut connector) = (Status::new(settings, Role::Main), Connector::new(settings));
         status.set_connected(&connector.first_session().await?);
-        Ok(Self::spawn(status, connector, closing))
+        Ok(Self::spawn(status, connector, None, closing))
     }
 
     /// Like [`connect`](Self::connect), in the background and without a time limit.
     pub(crate) fn start(settings: &Arc<Settings>, role: Role, closing: CancellationToken) -> Self {
-        Self::spawn(Status::new(settings, role), Connector::new(settings), closing)
+        Self::spawn(Status::new(settings, role), Connector::new(settings), None, closing)
     }
 
-    fn spawn(status: Status, connector: Connector, closing: CancellationToken) -> Self {
+    /// Like [`start`](Self::start), for the main session. A refusal of `prepare` is final.
+    pub(crate) fn start_main(
+        settings: &Arc<Settings>,
+        prepare: Prepare,
+        closing: CancellationToken,
+    ) -> Self {
+        Self::spawn(
+            Status::new(settings, Role::Main),
+            Connector::new(settings),
+            Some(prepare),
+            closing,
+        )
+    }
+
+    fn spawn(
+        status: Status,
+        connector: Connector,
+        prepare: Option<Prepare>,
+        closing: CancellationToken,
+    ) -> Self {
         let (status, finished) = (Arc::new(status), CancellationToken::new());
-        let task =
-            SupervisorTask { status: Arc::clone(&status), connector, finished: finished.clone() };
+        let task = SupervisorTask {
+            status: Arc::clone(&status),
+            connector,
+            prepare,
+            finished: finished.clone(),
+        };
         status.settings.runtime.spawn(task.run(closing));
         Self { status, finished }
     }
@@ -60,12 +91,31 @@ impl SupervisorTask {
             Some(Err(error)) => error,
             None => Error::new(ErrorKind::Closed, "", ""),
         });
+        if self.status.role == Role::Main {
+            // A client that is refused for good must not leave its caches looking live.
+            closing.cancel();
+        }
         let Some(connection) = self.status.last_connection() else { return };
-        // It waits its turn, so that the requests that were made before the close have their replies.
-        if connection.send(Priority::Normal, Request::CloseSession).await.is_err() {
-            close_session(&self.status.settings, &connection.endpoint, &connection.session).await;
+        if !self.close(&connection).await && self.status.role == Role::Main {
+            let problem =
+                "no server confirmed the close, so the session's nodes stay until it expires";
+            warn!(session = %connection.session.id, "{problem}");
+            if self.status.closed().await.kind() == ErrorKind::Closed {
+                self.status.set_problem(problem.to_owned());
+            }
         }
         connection.hang_up();
+    }
+
+    /// Says whether a server has confirmed the end of the session.
+    async fn close(&self, connection: &Connection) -> bool {
+        // It waits its turn, so that the requests that were made before the close have their replies.
+        if connection.send(Priority::Normal, Request::CloseSession).await.is_ok() {
+            return true;
+        }
+        let (settings, patience) = (&self.status.settings, self.status.patience());
+        let closing = close_session(settings, &connection.endpoint, &connection.session);
+        !patience.is_zero() && settings.runtime.timeout(patience, closing).await == Some(true)
     }
 
     /// Returns only if the servers refuse the client for good.
@@ -99,16 +149,31 @@ impl SupervisorTask {
     }
 
     async fn open_session(&mut self) -> Result<Connection> {
-        let connection = self.connector.new_session(|cause| self.status.set_problem(cause)).await?;
-        self.status.set_connected(&connection);
-        Ok(connection)
+        loop {
+            let connection =
+                self.connector.new_session(|cause| self.status.set_problem(cause)).await?;
+            if let Some(prepare) = &self.prepare {
+                let mut unused = NewSession(Some(connection.clone()));
+                match prepare(connection.clone()).await {
+                    Ok(()) => unused.0 = None,
+                    Err(Fault::Refused(error)) => return Err(error),
+                    Err(_) => continue,
+                }
+            }
+            self.prepare = None;
+            self.status.set_connected(&connection);
+            return Ok(connection);
+        }
     }
 
     /// Returns when the connection has ended.
     async fn send_heartbeats(&self, connection: &Connection) {
         let heartbeats = async {
             match self.status.role {
-                Role::Main => heartbeat::keep_lease(connection).await,
+                Role::Main => {
+                    let members = ensemble::follow(&self.status.settings, connection);
+                    join(heartbeat::keep_lease(connection), members).await.0
+                }
                 Role::Watches => heartbeat::check_leader(connection).await,
             }
         };

@@ -133,6 +133,8 @@ impl ErrorCode {
     pub const REQUEST_TIMEOUT: Self = Self(-122);
     pub const QUOTA_EXCEEDED: Self = Self(-125);
     pub const THROTTLED: Self = Self(-127);
+    /// No server sends this. The client puts it in place of data that it cannot expand.
+    pub(crate) const BAD_GZIP: Self = Self(i32::MIN);
 }
 
 /// What a server sends.

@@ -74,7 +74,7 @@ impl Tls {
     fn checked(self, operation: &'static str) -> Result<Self> {
         match self.client_config() {
             Ok(_) => Ok(self),
-            Err(cause) => Err(Error::new(ErrorKind::InvalidInput, operation, "").because(cause)),
+            Err(cause) => Err(Error::new(ErrorKind::InvalidInput, operation, "").caused_by(cause)),
         }
     }
 

@@ -123,7 +123,7 @@ impl<T: serde::de::DeserializeOwned> Decode for Json<T> {
 pub(crate) fn encode(path: &str, value: impl Encode) -> Result<Bytes> {
     let data = value
         .encode()
-        .map_err(|cause| Error::new(ErrorKind::BadData, "encode", path).because(cause))?;
+        .map_err(|cause| Error::new(ErrorKind::BadData, "encode", path).caused_by(cause))?;
     Ok(data.into_owned().into())
 }
 
@@ -133,5 +133,5 @@ pub(crate) fn encode(path: &str, value: impl Encode) -> Result<Bytes> {
 ///
 /// [`BadData`](ErrorKind::BadData), with the path and the codec's reason.
 pub fn decode<T: Decode>(path: &str, data: Bytes) -> Result<T> {
-    T::decode(data).map_err(|cause| Error::new(ErrorKind::BadData, "decode", path).because(cause))
+    T::decode(data).map_err(|cause| Error::new(ErrorKind::BadData, "decode", path).caused_by(cause))
 }

@@ -57,7 +57,7 @@ impl Credentials {
     }
 
     /// The process's Kerberos ticket, for servers whose principal is `service/<host>`, where
-    /// `service` is usually `zookeeper`. It is passed on to the client library, and is untested.
+    /// `service` is usually `zookeeper`. The ticket comes from the usual cache or `KRB5CCNAME`.
     #[cfg(feature = "kerberos")]
     pub fn kerberos(service: &str) -> Self {
         Self(Mechanism::Kerberos { service: service.to_owned() })

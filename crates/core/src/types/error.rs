@@ -1,6 +1,10 @@
 //! The one error type of every crate: what failed, where and why.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use super::LossReason;
 
 /// The result of any call in zk-recipes.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -102,9 +106,28 @@ struct Details {
     operation: &'static str,
     path: String,
     cause: Option<String>,
+    source: Source,
+    current_version: Option<i32>,
     step: Option<usize>,
     asks_to_run_again: bool,
 }
+
+/// The error behind an [`Error`]. Its text is in the cause, so it plays no part in comparisons.
+struct Source(Option<AssertUnwindSafe<Arc<dyn std::error::Error + Send + Sync>>>);
+
+impl Clone for Source {
+    fn clone(&self) -> Self {
+        Self(self.0.as_ref().map(|source| AssertUnwindSafe(Arc::clone(source))))
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
 
 impl Error {
     /// An error of a recipe's own. `path` is empty if none is involved.
@@ -115,6 +138,8 @@ impl Error {
             operation,
             path,
             cause: None,
+            source: Source(None),
+            current_version: None,
             step: None,
             asks_to_run_again,
         }))
@@ -133,6 +158,33 @@ impl Error {
         }
         self.0.cause = Some(text);
         self
+    }
+
+    /// Like [`because`](Self::because), and keeps `cause` as the [`source`](std::error::Error::source).
+    #[must_use]
+    pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = cause.into();
+        self.because(&cause).with_source(cause)
+    }
+
+    pub(crate) fn with_source(
+        mut self,
+        source: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        self.0.source = Source(Some(AssertUnwindSafe(source.into().into())));
+        self
+    }
+
+    /// Why the hold ended, if this error comes from the loss of one.
+    pub fn loss_reason(&self) -> Option<LossReason> {
+        let mut causes = std::iter::successors(std::error::Error::source(self), |it| it.source());
+        causes.find_map(|cause| cause.downcast_ref().copied())
+    }
+
+    /// For [`BadVersion`](ErrorKind::BadVersion): the version that the node had just afterwards,
+    /// unless it could not be read.
+    pub fn current_version(&self) -> Option<i32> {
+        self.0.current_version
     }
 
     /// What went wrong.
@@ -167,6 +219,20 @@ impl Error {
     pub(crate) fn during(mut self, operation: &'static str, path: &str) -> Self {
         (self.0.operation, self.0.path) = (operation, path.to_owned());
         self
+    }
+
+    pub(crate) fn at_version(mut self, version: i32) -> Self {
+        self.0.current_version = Some(version);
+        self.because(format!("it is now {version}"))
+    }
+
+    /// For the error of a create, where an absent node can only be the parent.
+    pub(crate) fn naming_parent(self) -> Self {
+        if self.kind() != ErrorKind::NoNode {
+            return self;
+        }
+        let cause = format!("its parent {:?} is missing", super::path::split(self.path()).0);
+        self.because(cause)
     }
 
     pub(crate) fn at_step(mut self, step: usize) -> Self {
@@ -204,7 +270,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.0.as_ref().map(|source| &*source.0 as _)
+    }
+}
 
 /// Marks `error` so that [`Client::on_live_session`](crate::Client::on_live_session) runs the attempt
 /// again instead of returning it. Use it when an attempt has to start over, as after its node was

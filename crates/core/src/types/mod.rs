@@ -5,6 +5,8 @@ mod acl;
 pub(crate) mod codec;
 mod credentials;
 mod error;
+#[cfg(feature = "gzip")]
+pub(crate) mod gzip;
 pub(crate) mod hosts;
 mod node;
 pub mod path;
@@ -19,6 +21,8 @@ pub use self::codec::{CodecError, Decode, Encode};
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Mechanism;
 pub use self::error::{Error, ErrorKind, Result, run_again, unless};
+#[cfg(feature = "gzip")]
+pub use self::gzip::{Gzip, LimitedGzip};
 pub use self::node::{CreateMode, Node, Outcome, Stat, WatchEvent};
 pub(crate) use self::retry::Delays;
 pub use self::retry::RetryPolicy;

@@ -42,6 +42,7 @@ pub struct Stat {
 
 /// How long a node lives, and whether the server adds a number to its name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CreateMode {
     /// Stays until it is deleted.
     #[default]
@@ -83,6 +84,7 @@ impl CreateMode {
 
 /// What one step of a [`Transaction`](crate::Transaction) did.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// A check passed.
     Checked,

@@ -28,6 +28,52 @@ pub fn child(parent: &str, name: &str) -> Result<String> {
     }
 }
 
+/// Turns any text into one node's name, which [`unescape`] turns back. Use it for keys from outside.
+///
+/// What ZooKeeper forbids in a name, `/` and `%` become `%XX` for each of their bytes in UTF-8. The
+/// empty text becomes `%`. Anything else stays as it is.
+///
+/// ```
+/// use zk_recipes_core::path;
+///
+/// let lock = path::join("/carts", &path::escape("eu/🦀"));
+/// assert_eq!(lock, "/carts/eu%2F%F0%9F%A6%80");
+/// assert_eq!(path::unescape(path::split(&lock).1)?, "eu/🦀");
+/// # Ok::<(), zk_recipes_core::Error>(())
+/// ```
+pub fn escape(key: &str) -> String {
+    let mut name = String::from(if key.is_empty() { "%" } else { "" });
+    for c in key.chars() {
+        if is_forbidden(c) || matches!(c, '/' | '%') || matches!(key, "." | "..") {
+            name.extend(c.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("%{byte:02X}")));
+        } else {
+            name.push(c);
+        }
+    }
+    name
+}
+
+/// The text that [`escape`] made `name` from.
+///
+/// # Errors
+///
+/// [`InvalidInput`](ErrorKind::InvalidInput) if no text gives that name.
+pub fn unescape(name: &str) -> Result<String> {
+    let decode = || {
+        let mut parts = name.split('%');
+        let mut bytes = parts.next()?.as_bytes().to_vec();
+        for part in parts.filter(|_| name != "%") {
+            let (digits, rest) = part.split_at_checked(2)?;
+            bytes.push(u8::from_str_radix(digits, 16).ok()?);
+            bytes.extend(rest.bytes());
+        }
+        String::from_utf8(bytes).ok()
+    };
+    decode().filter(|key| escape(key) == name).ok_or_else(|| {
+        Error::new(ErrorKind::InvalidInput, "unescape", name).because("`escape` makes no such name")
+    })
+}
+
 /// Like [`child`], without the check, for a name that the server listed.
 pub fn join(parent: &str, name: &str) -> String {
     [if parent == "/" { "" } else { parent }, "/", name].concat()
@@ -70,12 +116,16 @@ fn name_flaw(name: &str) -> Option<String> {
     match name {
         "" => Some("a name cannot be empty".to_owned()),
         "." | ".." => Some(format!("{name:?} cannot be a name")),
-        // The server sees anything above U+FFFF as a surrogate pair, which it forbids.
         _ => name
             .chars()
-            .find(|c| c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..))
+            .find(|c| is_forbidden(*c))
             .map(|c| format!("ZooKeeper does not allow U+{:04X} in a name", u32::from(c))),
     }
+}
+
+/// The server sees anything above U+FFFF as a surrogate pair, which it forbids.
+fn is_forbidden(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
 }
 
 /// The ancestors of `path` from the top down, without the root.
@@ -106,6 +156,22 @@ mod tests {
         }
         for good in ["/", "/a", "/a.b/..c", "/größe/注文", "/with space"] {
             assert_eq!(validate(good), Ok(()));
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn any_text_escapes_to_one_name_and_back(key in "(?s).{0,12}|[.%/2EF]{0,4}") {
+            let name = escape(&key);
+            assert!(child("/", &name).is_ok(), "{name:?}");
+            assert_eq!(unescape(&name), Ok(key));
+        }
+    }
+
+    #[test]
+    fn names_that_escape_does_not_make_are_refused() {
+        for name in ["", "a%", "%4", "%41", "%2f", "%FF", "%+1", "%é", "a/b"] {
+            assert!(unescape(name).is_err(), "{name:?}");
         }
     }
 

@@ -20,7 +20,9 @@ pub(crate) type Delays = Box<dyn Iterator<Item = Duration> + Send>;
 ///
 /// A policy never decides *what* is retried. Reads are, and so are writes that were not sent or
 /// cannot be applied twice. Reconnecting, cleaning up and waiting for a lock never give up, whatever
-/// the policy says. The default is three retries, from 100 ms.
+/// the policy says. The default is three retries, from 100 ms, and none once the client has been cut
+/// off for its [connection timeout](crate::ClientBuilder::connection_timeout). Any other policy goes
+/// on through its pauses then.
 #[derive(Clone)]
 #[doc(
     alias = "ExponentialBackoffRetry",
@@ -33,6 +35,8 @@ pub struct RetryPolicy {
     pauses: Arc<dyn Fn(u64) -> Delays + Send + Sync>,
     /// How long a call may have taken and still be retried.
     limit: Duration,
+    /// Whether a call is retried once the client has been cut off for its connection timeout.
+    pub(crate) outlasts_outages: bool,
 }
 
 impl RetryPolicy {
@@ -47,7 +51,7 @@ impl RetryPolicy {
         let pauses = move |seed| -> Delays {
             Box::new(steps.with_jitter_seed(seed).build().map(move |delay| delay.min(cap)))
         };
-        Self { pauses: Arc::new(pauses), limit: Duration::MAX }
+        Self { pauses: Arc::new(pauses), limit: Duration::MAX, outlasts_outages: true }
     }
 
     /// Up to `retries` retries, each after between one and two times `pause`.
@@ -81,7 +85,11 @@ impl RetryPolicy {
     where
         I: IntoIterator<Item = Duration, IntoIter: Send + 'static>,
     {
-        Self { pauses: Arc::new(move |_| Box::new(delays().into_iter())), limit: Duration::MAX }
+        Self {
+            pauses: Arc::new(move |_| Box::new(delays().into_iter())),
+            limit: Duration::MAX,
+            outlasts_outages: true,
+        }
     }
 
     /// Follows a `Backoff` that `make` gives afresh for each call.
@@ -116,7 +124,10 @@ impl RetryPolicy {
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self::exponential(Duration::from_millis(100), Duration::from_secs(5), 3)
+        Self {
+            outlasts_outages: false,
+            ..Self::exponential(Duration::from_millis(100), Duration::from_secs(5), 3)
+        }
     }
 }
 

@@ -11,10 +11,12 @@ use super::{Error, ErrorKind};
 /// clients connected. Ask the [`Hold`](crate::Hold) for that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "ConnectionStateListener")]
+#[non_exhaustive]
 pub enum ConnectionState {
     /// The first connection is up.
     Connected,
-    /// The connection is down, and the session may still be alive.
+    /// The connection is down, and the session may still be alive. A
+    /// [lazy](crate::ClientBuilder::connect_lazy) client starts in this state.
     Suspended,
     /// A connection is up again: on the same session after `Suspended`, on a new one after `Lost`.
     Reconnected,
@@ -43,8 +45,8 @@ impl fmt::Display for ConnectionState {
     }
 }
 
-/// The answer for a readiness probe, from [`Client::health`](crate::Client::health). Its `Display`
-/// is one line for the probe's body.
+/// How a client's connections stand, from [`Client::health`](crate::Client::health). Its `Display`
+/// is one line for a health page.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
@@ -59,7 +61,8 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether calls go through and watches are fed.
+    /// Whether calls go through and watches are fed. Do not make a service's readiness depend on
+    /// this if it can serve from its caches, or an outage takes all its replicas out at once.
     pub fn is_ready(&self) -> bool {
         self.state.is_connected()
     }

@@ -90,8 +90,11 @@ impl Reader {
     /// For a watch that has ended: [`AuthFailed`](ErrorKind::AuthFailed) if that is why, and otherwise
     /// [`Closed`](ErrorKind::Closed).
     pub fn why_stopped(&self) -> Error {
-        let end = self.client.watch_session().status().connection_now(None).and_then(Result::err);
-        end.unwrap_or_else(|| Error::new(ErrorKind::Closed, "", "")).during("watch", "")
+        let mut ends = [self.client.watch_session().status(), self.client.status()]
+            .into_iter()
+            .filter_map(|status| status.connection_now(None)?.err());
+        let refusal = ends.find(|end| end.kind() != ErrorKind::Closed);
+        refusal.unwrap_or_else(|| Error::new(ErrorKind::Closed, "", "")).during("watch", "")
     }
 
     async fn read(

@@ -1,0 +1,132 @@
+//! Waits that end in time when no server answers, and that say so.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::maybe_done;
+
+use crate::client::{Client, Scope};
+use crate::session::{Fault, Priority};
+use crate::types::{Error, ErrorKind, Result};
+
+/// How long a server gets to show that it is there, when a caller's time is running out.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
+
+/// Waits for a server to confirm a `change` that carries on in the background if this gives up.
+///
+/// # Errors
+///
+/// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) once the client has been cut off for its connection
+/// timeout or its session timeout, whichever is shorter. That is counted from the start of the outage, so
+/// any number of such waits in a row take no longer than one.
+pub async fn confirm(
+    client: &Client<impl Scope>,
+    operation: &'static str,
+    path: &str,
+    change: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let status = client.status();
+    tokio::select! {
+        biased;
+        // A removal also ends when its session is given up, and nobody has confirmed it then.
+        outcome = change => if outcome.is_err() || !status.patience().is_zero() {
+            return outcome;
+        },
+        // On the heap, so that the future of every release stays small.
+        () = async { Box::pin(status.out_of_reach()).await } => {}
+    }
+    let cause = format!("no server has confirmed it ({}), and it carries on", client.health());
+    Err(Error::new(ErrorKind::OutcomeUnknown, operation, path).because(cause))
+}
+
+/// Like [`confirm`], for the `removal` of ephemeral nodes, which otherwise go with their session. A
+/// client that has never had a session has nothing to confirm.
+pub async fn confirm_removal(
+    client: &Client<impl Scope>,
+    operation: &'static str,
+    path: &str,
+    removal: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    if !client.status().has_ever_connected() {
+        return removal.await;
+    }
+    confirm(client, operation, path, removal).await
+}
+
+/// Gives an `attempt` that waits for rivals the time that the caller allows, by the client's clock.
+///
+/// # Errors
+///
+/// Once `attempt` has been dropped: [`Timeout`](ErrorKind::Timeout) if ZooKeeper answers, so that the wait
+/// was for a rival, and [`Unavailable`](ErrorKind::Unavailable) if it does not. When a link has just
+/// fallen silent, telling them apart can add up to a second to a `limit` of under two seconds.
+pub async fn within<T>(
+    client: &Client<impl Scope>,
+    limit: Duration,
+    operation: &'static str,
+    path: &str,
+    attempt: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    // A link that has fallen silent looks connected for a while, so a server is asked near the end.
+    let mut answered = pin!(maybe_done(async {
+        client.runtime().sleep(limit - TIME_TO_ANSWER.min(limit / 2)).await;
+        Box::pin(is_answering(client)).await
+    }));
+    // On the heap, so that the caller's future does not hold it twice.
+    let attempt = Box::pin(attempt);
+    let watched = async {
+        tokio::select! {
+            biased;
+            outcome = attempt => outcome,
+            never = async { answered.as_mut().await; std::future::pending().await } => never,
+        }
+    };
+    if let Some(outcome) = client.runtime().timeout(limit, watched).await {
+        return outcome;
+    }
+    if client.state().is_connected() {
+        answered.as_mut().await;
+    }
+    if client.state().is_connected() && answered.take_output() == Some(true) {
+        return Err(Error::new(ErrorKind::Timeout, operation, path)
+            .because(format!("not within {limit:?}")));
+    }
+    Err(unavailable(client, operation, path))
+}
+
+/// Gives an `attempt` that waits for no rival, only for servers, the client's connection timeout,
+/// less the time that it has been cut off already.
+///
+/// # Errors
+///
+/// [`Unavailable`](ErrorKind::Unavailable), once `attempt` has been dropped.
+pub async fn promptly<T>(
+    client: &Client<impl Scope>,
+    operation: &'static str,
+    path: &str,
+    attempt: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let outcome = client.runtime().timeout(client.status().time_to_connect(), attempt).await;
+    outcome.unwrap_or_else(|| Err(unavailable(client, operation, path)))
+}
+
+fn unavailable(client: &Client<impl Scope>, operation: &'static str, path: &str) -> Error {
+    let hosts = client.config().settings.host_list();
+    let cause = format!("no answer from {hosts} ({})", client.health());
+    Error::new(ErrorKind::Unavailable, operation, path).because(cause)
+}
+
+async fn is_answering(client: &Client<impl Scope>) -> bool {
+    let asking = async {
+        while let Ok(connection) = client.status().connection(None).await {
+            if !matches!(
+                connection.sync(Priority::Cleanup).await,
+                Err(Fault::Unsent | Fault::Interrupted)
+            ) {
+                return true;
+            }
+        }
+        false
+    };
+    client.runtime().timeout(TIME_TO_ANSWER, asking).await == Some(true)
+}
