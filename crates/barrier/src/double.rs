@@ -37,7 +37,8 @@ use crate::round::{READY, Ready, Round};
 ///
 /// Members wait on through disconnects, and an entrant whose session expires enters again. A member
 /// that dies counts as having left. It is cancel-safe: a dropped entrant stops counting, and leaves
-/// nothing behind. An entrant beyond the number joins a round that is under way.
+/// nothing behind. An entrant beyond the number joins a round that is under way, and is waited for
+/// until that round is over.
 ///
 /// # On the server
 ///
@@ -56,6 +57,8 @@ pub struct DoubleBarrier {
 #[must_use = "dropping it leaves the barrier"]
 pub struct Entered {
     member: Member,
+    /// The czxid of the `ready` node that let it in.
+    began: i64,
 }
 
 impl DoubleBarrier {
@@ -80,9 +83,11 @@ impl DoubleBarrier {
         loop {
             round.clear_if_finished().await?;
             let session = round.client.on_live_session(|session| ready(Ok(session))).await?;
-            match unless(ErrorKind::SessionLost, self.enter_on(&session, &mut member).await)? {
-                Some(true) => return Ok(Entered { member }),
-                _ => member.remove().await?,
+            let entered =
+                unless(ErrorKind::SessionLost, self.enter_on(&session, &mut member).await)?;
+            match entered.flatten() {
+                Some(began) => return Ok(Entered { member, began }),
+                None => member.remove().await?,
             }
         }
     }
@@ -92,15 +97,15 @@ impl DoubleBarrier {
         within(&self.round.client, limit, "enter", &self.round.path, self.enter()).await
     }
 
-    /// Says whether the round started before someone deleted the member's node.
-    async fn enter_on(&self, session: &Session, member: &mut Member) -> Result<bool> {
+    /// Gives the czxid of `ready`, or `None` if someone deleted the member's node first.
+    async fn enter_on(&self, session: &Session, member: &mut Member) -> Result<Option<i64>> {
         let (client, flag) = (session.client(), self.round.node(READY));
         let node = member.join(session).await?;
         let parent = client.exists(&self.round.path);
         let stats = try_join3(client.exists(node.path()), client.exists(&flag), parent).await?;
-        let (Some(own), flag_stat, Some(parent)) = stats else { return Ok(false) };
-        if flag_stat.is_some() {
-            return Ok(true);
+        let (Some(own), flag_stat, Some(parent)) = stats else { return Ok(None) };
+        if let Some(flag) = flag_stat {
+            return Ok(Some(flag.czxid));
         }
         let count = usize::try_from(parent.num_children).unwrap_or(0);
         let is_newest = parent.pzxid == own.czxid;
@@ -118,8 +123,8 @@ impl DoubleBarrier {
         };
         tokio::select! {
             biased;
-            deleted = node.deleted() => deleted.map(|()| false),
-            started = session.wait_for_node(&flag, |stat| stat.map(|_| true)) => started,
+            deleted = node.deleted() => deleted.map(|()| None),
+            started = session.wait_for_node(&flag, |stat| stat) => started.map(|it| Some(it.czxid)),
             failed = start => failed,
         }
     }
@@ -154,16 +159,18 @@ impl Entered {
         // No later round can have begun while this member's node is there, so it is checked second.
         let flag = round.ready().await?;
         round.created(&self.member.name).await?.ok_or_else(|| self.node_gone())?;
+        // A latecomer whose round has ended has been counted for the next one.
+        self.began = flag.as_ref().map_or(self.began, |flag| flag.czxid);
         let mut remaining = match flag {
-            Some(Ready { czxid, lowest: Some(lowest) })
+            Some(Ready { lowest: Some(lowest), .. })
                 if lowest < self.member.name && round.created(&lowest).await?.is_some() =>
             {
-                self.leave_before(&lowest, czxid).await?
+                self.leave_before(&lowest).await?
             }
             _ => self.leave_in_order().await?,
         };
-        while let Some(lowest) = remaining.first() {
-            round.until_gone(lowest).await?;
+        while let Some(lowest) = remaining.pop_first() {
+            round.until_left(&lowest, self.began).await?;
             // Names that are new may belong to the next round.
             remaining = &remaining & &round.members().await?;
         }
@@ -178,14 +185,14 @@ impl Entered {
 
     /// Removes this member's node and waits for the `lowest` member, with no listing if all goes well.
     /// If that one went early, it gives the members that are still to be waited for.
-    async fn leave_before(&mut self, lowest: &str, ready_czxid: i64) -> Result<BTreeSet<String>> {
+    async fn leave_before(&mut self, lowest: &str) -> Result<BTreeSet<String>> {
         self.member.remove().await?;
         let round = &self.member.round;
-        round.until_gone(lowest).await?;
-        if round.created(READY).await? == Some(ready_czxid) {
+        round.until_left(lowest, self.began).await?;
+        if round.is_under_way(self.began).await? {
             let members = round.members().await?;
             // The listing is of this round only if the round outlasted it.
-            if round.created(READY).await? == Some(ready_czxid) {
+            if round.is_under_way(self.began).await? {
                 return Ok(members);
             }
         }
@@ -202,9 +209,12 @@ impl Entered {
             }
             match others.first() {
                 Some(next) if self.member.name < *next => {
-                    self.member.round.until_all_gone(others).await?;
+                    let round = &self.member.round;
+                    round.until_all_left(others, self.began).await?;
                     // It has seen the others leave, so the loss of its own node no longer matters.
-                    if self.member.round.created(&self.member.name).await?.is_none() {
+                    if round.created(&self.member.name).await?.is_none()
+                        || !round.is_under_way(self.began).await?
+                    {
                         self.member.remove().await?;
                         return Ok(BTreeSet::new());
                     }

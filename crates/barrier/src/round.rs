@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::{Builder, Uuid, Version};
 use zk_recipes_core::recipe::{Session, random, unless};
-use zk_recipes_core::{Client, ErrorKind, Result, path};
+use zk_recipes_core::{Client, ErrorKind, Result, Stat, path};
 
 pub(crate) const READY: &str = "ready";
 /// Comes before the lowest member's name in the data of `ready`.
@@ -83,15 +83,37 @@ impl Round {
         Ok(names.into_iter().flatten().filter(|name| name != READY).collect())
     }
 
-    pub(crate) async fn until_gone(&self, name: &str) -> Result<()> {
+    /// Whether the `ready` node with the czxid `began` is still there.
+    pub(crate) async fn is_under_way(&self, began: i64) -> Result<bool> {
+        Ok(self.created(READY).await? == Some(began))
+    }
+
+    /// Waits until a member is no longer in the round whose `ready` node had the czxid `began`.
+    ///
+    /// A node that is newer than that may belong to an entrant who has missed the round. It then waits
+    /// for the next one, which needs the caller too, so it counts only while the round lasts.
+    pub(crate) async fn until_left(&self, name: &str, began: i64) -> Result<()> {
+        let (member, flag) = (&self.node(name), &self.node(READY));
         let wait = |session: Session| async move {
-            session.wait_for_node(&self.node(name), |stat| stat.is_none().then_some(())).await
+            let is_late = |stat: Option<Stat>| match stat {
+                Some(stat) => (stat.czxid > began).then_some(true),
+                None => Some(false),
+            };
+            if !session.wait_for_node(member, is_late).await? {
+                return Ok(());
+            }
+            let is_over = |stat: Option<Stat>| stat.is_none_or(|stat| stat.czxid != began);
+            tokio::select! {
+                biased;
+                over = session.wait_for_node(flag, |stat| is_over(stat).then_some(())) => over,
+                gone = session.wait_for_node(member, |stat| stat.is_none().then_some(())) => gone,
+            }
         };
         self.client.on_live_session(wait).await
     }
 
-    pub(crate) async fn until_all_gone(&self, names: BTreeSet<String>) -> Result<()> {
-        let wait = |name: String| async move { self.until_gone(&name).await };
+    pub(crate) async fn until_all_left(&self, names: BTreeSet<String>, began: i64) -> Result<()> {
+        let wait = |name: String| async move { self.until_left(&name, began).await };
         stream::iter(names).map(wait).buffered(IN_FLIGHT).try_collect().await
     }
 
@@ -135,6 +157,6 @@ impl Round {
     }
 
     async fn clear(&self, czxid: i64) -> Result<()> {
-        if self.created(READY).await? == Some(czxid) { self.delete(READY).await } else { Ok(()) }
+        if self.is_under_way(czxid).await? { self.delete(READY).await } else { Ok(()) }
     }
 }

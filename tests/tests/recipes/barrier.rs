@@ -143,6 +143,25 @@ async fn whichever_member_dies_the_others_still_wait_for_each_other() -> Result<
     rig.until_clean(&rig.admin).await
 }
 
+#[tokio::test]
+async fn a_latecomer_does_not_wait_for_an_entrant_of_the_next_round() -> Result<()> {
+    // Members leave in the order of their names, and these are the first and the last of all.
+    for next in ["00000000", "ffffffff-z"] {
+        let rig = Rig::new().await?;
+        let barrier = DoubleBarrier::new(&rig.admin, &rig.path, 3);
+        let (one, two, three) =
+            tokio::try_join!(barrier.enter(), barrier.enter(), barrier.enter())?;
+        let latecomer = barrier.enter().await?;
+        drop((one, two, three));
+        rig.until_children(&rig.path, 2).await?;
+        // The next entrant finds the round's members gone, ends the round, and waits for two more.
+        rig.admin.delete(&rig.at("ready")).await?;
+        rig.admin.create(&rig.at(next), "").mode(CreateMode::Ephemeral).await?;
+        soon(latecomer.leave()).await?;
+    }
+    Ok(())
+}
+
 /// Moves `client` to a new session while the servers keep its old one, as they do when they restart
 /// after a long outage. The client leaves the old session open while the guard exists.
 async fn abandon_session(rig: &Rig, client: &Client, proxy: &Proxy) -> Result<Guard> {
