@@ -2,11 +2,20 @@
 //! until there is none.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
+
+use crate::types::lock;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct PathCounts(watch::Sender<HashMap<String, usize>>);
+pub(crate) struct PathCounts(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    counts: Mutex<HashMap<String, usize>>,
+    vacated: Notify,
+}
 
 /// Counts at its path until it is dropped.
 #[derive(Debug)]
@@ -17,32 +26,32 @@ pub(crate) struct Counted {
 
 impl PathCounts {
     pub(crate) fn enter(&self, path: &str) -> Counted {
-        self.0.send_if_modified(|counts| {
-            *counts.entry(path.to_owned()).or_default() += 1;
-            false
-        });
+        *lock(&self.0.counts).entry(path.to_owned()).or_default() += 1;
         self.counted(path)
     }
 
     pub(crate) fn enter_if_vacant(&self, path: &str) -> Option<Counted> {
-        let mut entered = false;
-        self.0.send_if_modified(|counts| {
-            entered = !counts.contains_key(path);
-            counts.entry(path.to_owned()).or_insert(1);
-            false
-        });
-        entered.then(|| self.counted(path))
+        let mut counts = lock(&self.0.counts);
+        let is_vacant = !counts.contains_key(path);
+        is_vacant.then(|| {
+            counts.insert(path.to_owned(), 1);
+            self.counted(path)
+        })
     }
 
     pub(crate) async fn vacant(&self, path: &str) {
-        if !self.with_vacancy(path, |vacant| vacant) {
-            let _ = self.0.subscribe().wait_for(|counts| !counts.contains_key(path)).await;
+        loop {
+            let vacated = self.0.vacated.notified();
+            if self.with_vacancy(path, |vacant| vacant) {
+                return;
+            }
+            vacated.await;
         }
     }
 
     /// Nobody enters or leaves while `act` runs.
     pub(crate) fn with_vacancy<T>(&self, path: &str, act: impl FnOnce(bool) -> T) -> T {
-        let counts = self.0.borrow();
+        let counts = lock(&self.0.counts);
         act(!counts.contains_key(path))
     }
 
@@ -53,12 +62,13 @@ impl PathCounts {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.counts.0.send_if_modified(|counts| match counts.get_mut(&self.path) {
-            Some(count @ 2..) => {
-                *count -= 1;
-                false
-            }
-            _ => counts.remove(&self.path).is_some(),
-        });
+        let mut counts = lock(&self.counts.0.counts);
+        if let Some(count @ 2..) = counts.get_mut(&self.path) {
+            *count -= 1;
+        } else {
+            counts.remove(&self.path);
+            drop(counts);
+            self.counts.0.vacated.notify_waiters();
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! Tells everyone where a supervisor stands: callers that wait for a connection, readers of
 //! [`ConnectionState`], health probes, the log and the metrics.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{Notify, broadcast};
 use tracing::{debug, error, info, warn};
 
 use super::{Connection, SessionState, Settings};
@@ -27,7 +27,9 @@ pub(crate) enum Role {
 pub(crate) struct Status {
     pub(super) settings: Arc<Settings>,
     pub(super) role: Role,
-    current: watch::Sender<Current>,
+    current: RwLock<Current>,
+    /// Unlike a `watch` channel, this wakes its waiters in order, so a simulation replays.
+    changed: Notify,
     transitions: broadcast::Sender<ConnectionState>,
 }
 
@@ -58,7 +60,8 @@ impl Status {
         Self {
             settings: Arc::clone(settings),
             role,
-            current: watch::Sender::new(current),
+            current: RwLock::new(current),
+            changed: Notify::new(),
             transitions: broadcast::Sender::new(UNREAD_TRANSITIONS),
         }
     }
@@ -68,7 +71,7 @@ impl Status {
         &self,
         session: Option<&SessionState>,
     ) -> Option<Result<Connection>> {
-        let current = self.current.borrow();
+        let current = self.current();
         if let Some(error) = &current.end {
             return Some(Err(error.clone()));
         }
@@ -85,23 +88,23 @@ impl Status {
 
     /// Waits for the final end, and gives the error that calls get from then on.
     pub(crate) async fn closed(&self) -> Error {
-        self.until(|| self.current.borrow().end.clone()).await
+        self.until(|| self.current().end.clone()).await
     }
 
     /// Asks `look` now, and after every change of state.
     pub(crate) async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
-        let mut changes = self.current.subscribe();
         loop {
+            let changed = self.changed.notified();
             if let Some(found) = look() {
                 return found;
             }
-            let _ = changes.changed().await;
+            changed.await;
         }
     }
 
     /// How long there has been no connection.
     fn cut_off_for(&self) -> Duration {
-        let at = self.current.borrow().cut_off_at;
+        let at = self.current().cut_off_at;
         at.map(|at| self.settings.runtime.now() - at).unwrap_or_default()
     }
 
@@ -122,7 +125,7 @@ impl Status {
     /// Waits until an outage has used up all [`patience`](Self::patience).
     pub(crate) async fn out_of_reach(&self) {
         loop {
-            self.until(|| self.current.borrow().cut_off_at).await;
+            self.until(|| self.current().cut_off_at).await;
             match self.patience() {
                 Duration::ZERO => return,
                 left => self.settings.runtime.sleep(left).await,
@@ -131,11 +134,11 @@ impl Status {
     }
 
     pub(crate) fn has_ever_connected(&self) -> bool {
-        self.current.borrow().connection.is_some()
+        self.current().connection.is_some()
     }
 
     pub(crate) fn health(&self) -> Health {
-        let current = self.current.borrow();
+        let current = self.current();
         let is_up = current.connection.as_ref().is_some_and(|connection| connection.is_up());
         let state = current.state.filter(|state| is_up || !state.is_connected());
         Health {
@@ -147,7 +150,7 @@ impl Status {
     }
 
     pub(crate) fn states(&self) -> Updates<ConnectionState> {
-        let current = self.current.borrow();
+        let current = self.current();
         let is_open = current.state != Some(ConnectionState::Closed);
         let later =
             stream::unfold(is_open.then(|| self.transitions.subscribe()), async |transitions| {
@@ -180,11 +183,11 @@ impl Status {
 
     /// The newest connection, up or not.
     pub(super) fn last_connection(&self) -> Option<Connection> {
-        self.current.borrow().connection.clone()
+        self.current().connection.clone()
     }
 
     pub(super) fn set_connected(&self, connection: &Connection) {
-        let is_first = self.current.borrow().state.is_none();
+        let is_first = self.current().state.is_none();
         let state =
             if is_first { ConnectionState::Connected } else { ConnectionState::Reconnected };
         self.change(state, |current| {
@@ -207,28 +210,34 @@ impl Status {
 
     /// Records why there is no connection, for [`health`](Self::health).
     pub(super) fn set_problem(&self, problem: String) {
-        self.current.send_if_modified(|current| {
-            if self.role == Role::Main && current.state.is_none() && current.problem.is_none() {
-                warn!("cannot reach ZooKeeper yet; still trying: {problem}");
-            }
-            current.problem = Some(problem);
-            false
-        });
+        let mut current = self.current_mut();
+        if self.role == Role::Main && current.state.is_none() && current.problem.is_none() {
+            warn!("cannot reach ZooKeeper yet; still trying: {problem}");
+        }
+        current.problem = Some(problem);
     }
 
     fn change(&self, state: ConnectionState, change: impl FnOnce(&mut Current)) {
-        self.current.send_if_modified(|current| {
-            if current.end.is_some() {
-                return false;
-            }
-            (current.problem, current.since) = (None, self.settings.runtime.now());
-            change(current);
-            let label = if self.role == Role::Main { "main" } else { "watches" };
-            telemetry::state_changed(label, current.state.replace(state), state);
-            let _ = self.transitions.send(state);
-            self.log(current, state);
-            true
-        });
+        let mut current = self.current_mut();
+        if current.end.is_some() {
+            return;
+        }
+        (current.problem, current.since) = (None, self.settings.runtime.now());
+        change(&mut current);
+        let label = if self.role == Role::Main { "main" } else { "watches" };
+        telemetry::state_changed(label, current.state.replace(state), state);
+        let _ = self.transitions.send(state);
+        self.log(&current, state);
+        drop(current);
+        self.changed.notify_waiters();
+    }
+
+    fn current(&self) -> RwLockReadGuard<'_, Current> {
+        self.current.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn current_mut(&self) -> RwLockWriteGuard<'_, Current> {
+        self.current.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn log(&self, current: &Current, state: ConnectionState) {

@@ -3,6 +3,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::Command;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::sleep;
 use zk_recipes_lock::Mutex;
 use zk_recipes_sim::{Op, Simulation};
@@ -18,6 +20,14 @@ async fn contend(seed: u64) -> Result<String> {
         let client = process.connect().await?;
         let mut watch = client.watch_tree("/")?;
         process.spawn(async move { while watch.next().await.is_some() {} });
+        // These share a task, and are polled in the order in which the client wakes them.
+        let (reader, mut ring) = (client.clone(), bell.subscribe());
+        process.spawn(async move {
+            while ring.changed().await.is_ok() {
+                let read = async |index| reader.exists(&format!("/node{index}")).await;
+                (0..4).map(read).collect::<FuturesUnordered<_>>().count().await;
+            }
+        });
         for task in 0..4 {
             let mutex = Mutex::new(&client, format!("/lock{}", task % 2));
             let (sim, mut bell) = (sim.clone(), bell.subscribe());
