@@ -23,13 +23,14 @@ enum Kind {
     EndedWorker,
     ClockDrift,
     ForcedExpiry,
+    DeletedNode,
     ServerDown,
     Outage,
     DeposedLeader,
 }
 
 /// Those that come more than once are the more likely.
-const KINDS: [Kind; 17] = {
+const KINDS: [Kind; 18] = {
     use Kind::*;
     [
         ClientLink,
@@ -46,6 +47,7 @@ const KINDS: [Kind; 17] = {
         EndedWorker,
         ClockDrift,
         ForcedExpiry,
+        DeletedNode,
         ServerDown,
         Outage,
         DeposedLeader,
@@ -84,16 +86,18 @@ impl Faults {
         self.machines = (0..self.run.settings.workers).map(boot).collect();
     }
 
-    /// Strikes in bursts until there have been `count` faults, and then mends everything.
-    pub async fn rage(&mut self, count: u64) {
+    /// Strikes in bursts this many times, and then mends everything.
+    pub async fn rage(&mut self, bursts: u32) {
         let mut kinds: Vec<_> = KINDS.into_iter().filter(|_| one_in(2)).collect();
         kinds.push(pick(KINDS));
         let long_waits = pick([2, 4, 16]);
-        while self.count < count {
+        for _ in 0..bursts {
             self.run.bell.notify_waiters();
             for _ in 0..fastrand::u8(1..=4) {
                 sleep(moment()).await;
-                self.strike(pick(&kinds));
+                if self.run.settings.has_faults {
+                    self.strike(pick(&kinds));
+                }
             }
             while !self.repairs.is_empty() || one_in(4) {
                 let sessions = if one_in(long_waits) { 1.5 } else { pick([0.003, 0.1]) };
@@ -176,9 +180,13 @@ impl Faults {
             }
             Kind::ForcedExpiry => {
                 let Some(session) = fastrand::choice(process.sessions()) else { return };
-                self.run.holds.excuse(session);
+                self.run.holds.excuse_session(session);
                 sim.expire_session(session);
                 (format!("session {session} of {worker} is ended by hand"), None)
+            }
+            Kind::DeletedNode => {
+                let Some(path) = self.delete_node() else { return };
+                (format!("{path} is deleted by hand"), None)
             }
             Kind::ServerDown if one_in(2) => {
                 server.freeze();
@@ -200,6 +208,18 @@ impl Faults {
             }
         };
         self.record(name, repair);
+    }
+
+    /// Deletes an ephemeral node whose name is unique, so that a late delete cannot hit its successor.
+    fn delete_node(&self) -> Option<String> {
+        let (tree, operator) = (self.run.sim.tree(), self.run.sim.process("operator"));
+        let paths: Vec<_> = tree.paths().filter(|path| path.contains("/_c_")).collect();
+        let path = fastrand::choice(paths)?.to_owned();
+        self.run.holds.excuse_node(&path);
+        let (builder, target) = (operator.builder(), path.clone());
+        let builder = builder.session_timeout(self.run.settings.session_timeout);
+        operator.spawn(async move { builder.connect().await?.delete(&target).await });
+        Some(path)
     }
 
     fn break_link(&self, link: Link, from: &str, to: &str) -> (String, Option<Repair>) {

@@ -35,9 +35,16 @@ struct State {
     open: BTreeMap<String, Vec<Open>>,
     /// By resource: the last hold that had a token.
     last: BTreeMap<String, Sighting>,
-    /// A forced expiry skips the timeout that leases rely on, so these sessions' holds promise nothing.
-    excused: Vec<SessionId>,
+    excused: Excused,
     count: u64,
+}
+
+/// What has been ended or deleted by hand. That skips the timeout that leases rely on, so a hold that rests
+/// on any of these promises nothing.
+#[derive(Default)]
+struct Excused {
+    sessions: Vec<SessionId>,
+    nodes: Vec<String>,
 }
 
 struct Open {
@@ -69,7 +76,7 @@ impl Holds {
         let State { open, last, excused, count } = &mut *self.0.lock().unwrap();
         let (Claim { resource, share, token }, session) = (claim, hold.session().id());
         *count += 1;
-        if excused.contains(&session) || !hold.is_held() {
+        if !hold.is_held() {
             return Ok(());
         }
         // Many grants may fall in one millisecond, and the nanoseconds keep them in order.
@@ -91,36 +98,46 @@ impl Holds {
         open.push(Open { sighting, session, nodes, is_held: Box::new(move || hold.is_held()) });
         open.iter_mut().for_each(|hold| hold.sighting.until = until);
 
-        let standing = open.iter().map(|hold| &hold.sighting);
-        let ended = last.get(&claim.resource).filter(|last| last.from < open[0].sighting.from);
-        let recent: Vec<_> = ended.into_iter().chain(standing).cloned().collect();
+        let trusted = || open.iter().filter(|hold| !excused.covers(hold.session, &hold.nodes));
+        let mut recent: Vec<_> = trusted().map(|hold| hold.sighting.clone()).collect();
+        let Some(new) = recent.last().filter(|new| new.from == from).cloned() else {
+            return Ok(());
+        };
+        let ended = last.get(&claim.resource).filter(|last| last.from < recent[0].from);
+        recent.splice(..0, ended.cloned());
         if let Some(found) = violations(&recent).pop() {
             bail!(found);
         }
         if token.is_some() {
-            last.extend(recent.last().map(|new| (claim.resource.clone(), new.clone())));
+            last.insert(claim.resource.clone(), new);
         }
-        open.iter().try_for_each(|hold| hold.check_nodes(&run.sim.tree()))
+        trusted().try_for_each(|hold| hold.check_nodes(&run.sim.tree()))
     }
 
     /// Checks that whoever believes that it holds has its nodes.
     pub fn check(&self, tree: &Tree) -> Result<()> {
-        let open = &mut self.0.lock().unwrap().open;
+        let State { open, excused, .. } = &mut *self.0.lock().unwrap();
         open.retain(|_, holds| {
             holds.retain(|hold| (hold.is_held)());
             !holds.is_empty()
         });
-        open.values().flatten().try_for_each(|hold| hold.check_nodes(tree))
+        let mut trusted =
+            open.values().flatten().filter(|it| !excused.covers(it.session, &it.nodes));
+        trusted.try_for_each(|hold| hold.check_nodes(tree))
     }
 
-    pub fn excuse(&self, session: SessionId) {
-        let state = &mut *self.0.lock().unwrap();
-        state.excused.push(session);
-        state.open.values_mut().for_each(|holds| holds.retain(|hold| hold.session != session));
+    pub fn excuse_session(&self, session: SessionId) {
+        self.0.lock().unwrap().excused.sessions.push(session);
     }
 
-    pub fn is_excused(&self, session: SessionId) -> bool {
-        self.0.lock().unwrap().excused.contains(&session)
+    pub fn excuse_node(&self, path: &str) {
+        self.0.lock().unwrap().excused.nodes.push(path.to_owned());
+    }
+
+    /// Whether a hold stands, and nothing that it rests on has been ended by hand.
+    pub fn can_trust<K>(&self, hold: &Hold<K>) -> bool {
+        let nodes: Vec<_> = hold.nodes().map(str::to_owned).collect();
+        hold.is_held() && !self.0.lock().unwrap().excused.covers(hold.session().id(), &nodes)
     }
 
     /// The workers that hold `resource` now.
@@ -136,6 +153,12 @@ impl Holds {
 
     pub fn count(&self) -> u64 {
         self.0.lock().unwrap().count
+    }
+}
+
+impl Excused {
+    fn covers(&self, session: SessionId, nodes: &[String]) -> bool {
+        self.sessions.contains(&session) || nodes.iter().any(|node| self.nodes.contains(node))
     }
 }
 

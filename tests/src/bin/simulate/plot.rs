@@ -53,7 +53,7 @@ async fn drive(run: &Arc<Run>, scenarios: &[Arc<dyn Scenario>], faults: &mut Fau
     admin.close().await;
     faults.boot_workers();
     sleep(run.up_to(0.05)).await;
-    faults.rage(fastrand::u64(10..90)).await;
+    faults.rage(fastrand::u32(4..36)).await;
 
     enter(run, Phase::Healed, "all is mended");
     let progress = || {

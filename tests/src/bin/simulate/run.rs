@@ -38,6 +38,10 @@ pub struct Settings {
     pub tick: Duration,
     pub sync_limit: u16,
     pub session_timeout: Duration,
+    /// Without faults, no hold may be lost and no call fail, whatever the load.
+    pub has_faults: bool,
+    /// Of 16 pauses, how many are short.
+    haste: u8,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -73,6 +77,8 @@ impl Settings {
             tick,
             sync_limit: pick([2, 5, 5, 10]),
             session_timeout: tick * pick([2, 2, 3, 5]),
+            has_faults: !one_in(25),
+            haste: pick([6, 6, 6, 10, 10, 13]),
         }
     }
 }
@@ -153,15 +159,15 @@ impl Run {
 
     /// Waits for no time, a few round trips, the next fault, or long enough for a session to expire.
     pub async fn pause(&self) {
-        match fastrand::u8(..16) {
-            0..2 => {}
-            2..6 => sleep(moment()).await,
-            _ if self.is_healed() => {}
-            6..8 => sleep(self.up_to(2.0)).await,
-            _ => {
-                self.bell.notified().await;
+        if fastrand::u8(..16) < self.settings.haste || self.is_healed() {
+            if !one_in(3) {
                 sleep(moment()).await;
             }
+        } else if one_in(6) {
+            sleep(self.up_to(2.0)).await;
+        } else {
+            self.bell.notified().await;
+            sleep(moment()).await;
         }
     }
 

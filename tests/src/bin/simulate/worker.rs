@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Notify;
@@ -170,7 +170,7 @@ impl Worker {
             outcome
         };
         let outcomes = join_all((0..size).map(start)).await.into_iter();
-        outcomes.filter(|outcome| !outcome.as_ref().is_err_and(Self::is_expected)).collect()
+        outcomes.filter(|outcome| !outcome.as_ref().is_err_and(|it| self.is_expected(it))).collect()
     }
 
     /// Fails the run for an error that no fault explains. It is for work that a recipe calls back.
@@ -178,17 +178,12 @@ impl Worker {
         let is_closing = self.machine.is_closing.load(Relaxed);
         match &outcome {
             Err(error) if is_closing && kind(error) == Some(ErrorKind::Closed) => {}
-            Err(error) if !Self::is_expected(error) => {
+            Err(error) if !self.is_expected(error) => {
                 self.run.fail(format_args!("{}: {error:#}", self.name()));
             }
             _ => {}
         }
         outcome.ok()
-    }
-
-    /// Whether a hold stands, and its session has not been ended by hand.
-    pub fn can_trust<K>(&self, hold: &Hold<K>) -> bool {
-        hold.is_held() && !self.run.holds.is_excused(hold.session().id())
     }
 
     /// The paths and czxids of the children of `parent` that this process owns.
@@ -203,9 +198,13 @@ impl Worker {
     }
 
     /// Whether a fault or a rival can explain this error.
-    pub fn is_expected(error: &anyhow::Error) -> bool {
+    pub fn is_expected(&self, error: &anyhow::Error) -> bool {
         use ErrorKind::{HoldLost, OutcomeUnknown, Timeout, Unavailable};
-        matches!(kind(error), Some(Timeout | Unavailable | OutcomeUnknown | HoldLost))
+        match kind(error) {
+            Some(Timeout) => true,
+            Some(Unavailable | OutcomeUnknown | HoldLost) => self.run.settings.has_faults,
+            _ => false,
+        }
     }
 
     /// Waits for a few faults. After healing, it waits for ever.
@@ -257,7 +256,10 @@ impl Worker {
         };
         tokio::select! {
             biased;
-            reason = hold.lost() => self.note(format_args!("has lost {resource}: {reason}")),
+            reason = hold.lost() => {
+                self.note(format_args!("has lost {resource}: {reason}"));
+                ensure!(self.run.settings.has_faults, "it lost {resource} with no fault: {reason}");
+            }
             () = end => self.note(format_args!("is done with {resource}")),
             () = write => {}
         }

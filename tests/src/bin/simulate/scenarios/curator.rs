@@ -40,8 +40,11 @@ pub async fn lock<K>(client: &Client, parent: &str, marker: &str) -> Result<Guar
 pub async fn downgrade(writing: Guard) -> Result<Option<Guard<Shared>>> {
     let (parent, name) = path::split(writing.nodes().next().unwrap_or_default());
     let take_place = async {
-        let name = format!("{READ}{}", number(name));
-        let node = writing.session().create_unique(parent, &name, ADDRESS).await?;
+        let place = format!("{READ}{}", number(name));
+        let node = writing.session().create_unique(parent, &place, ADDRESS).await?;
+        // Curator does not look, and so would overlap with a writer after a deletion by hand.
+        let lost = Error::new(ErrorKind::HoldLost, "downgrade", parent);
+        writing.session().client().exists(&path::join(parent, name)).await?.ok_or(lost)?;
         Guard::confirm([node], HoldOptions::new("curator")).await
     };
     let reading = unless(ErrorKind::SessionLost, writing.while_held(take_place).await?)?;

@@ -129,7 +129,7 @@ impl Pair {
         );
         worker.granted(&Claim::exclusive(Self::PATH, &takeover), &takeover)?;
         let active = takeover.activate().await?;
-        if worker.can_trust(&active) {
+        if worker.run.holds.can_trust(&active) {
             *self.serving.lock().unwrap() = Some(token);
         }
         worker.run.pause().await;

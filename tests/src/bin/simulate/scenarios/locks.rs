@@ -56,7 +56,7 @@ async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
         };
         let Some(reading) = reading else { return Ok(()) };
         ensure!(
-            worker.run.holds.last_token(path) <= token || !worker.can_trust(&reading),
+            worker.run.holds.last_token(path) <= token || !worker.run.holds.can_trust(&reading),
             "a writer got in during a downgrade"
         );
         reading
@@ -212,7 +212,7 @@ impl Crowd {
         for _ in 0..4 {
             let limit = if is_patient { Duration::MAX } else { moment() * 2 };
             match self.hold_briefly(&worker, limit).await {
-                Err(error) if Worker::is_expected(&error) => {}
+                Err(error) if worker.is_expected(&error) => {}
                 outcome => return outcome,
             }
         }

@@ -112,7 +112,7 @@ impl<K: Kind> Handle<K> {
             let first = job.name.get_or_insert_with(|| item.name.clone());
             ensure!(*first == item.name, "job {number} is stored as {first} and {}", item.name);
             ensure!(
-                !job.is_acked || !worker.can_trust(hold),
+                !job.is_acked || !worker.run.holds.can_trust(hold),
                 "job {number} has come after its ack"
             );
         }
