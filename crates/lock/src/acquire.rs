@@ -11,10 +11,13 @@ use zk_recipes_core::{Client, Error, ErrorKind, Result};
 const OPERATION: &str = "lock";
 
 /// Whether an attempt waits for rivals, or gives `None`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mode {
     Wait,
+    /// Looks first, so that it writes nothing if the lock is taken.
     Try,
+    /// Tries without looking first, which is quicker if the lock is free.
+    TryAtOnce,
 }
 
 /// A lock, as one attempt on one session.

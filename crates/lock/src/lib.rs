@@ -34,15 +34,33 @@
 //! - **Cancel safety.** Dropping a future or a [`Guard`] at any point leaves no node and no watch.
 //!   Parents are containers, so they go too.
 //!
+//! Every lock has the same calls: wait, try, wait up to a limit, `run`, `with_identity` and `contenders`.
+//! A limit of zero tries once, and gives `Timeout` if the lock is taken. A try that finds the lock taken
+//! writes nothing.
+//!
 //! Waiting has no limit unless you give one, and goes on while ZooKeeper is away. Any call may fail
 //! with `InvalidInput` for a bad path, `NotAuthorized`, `Closed`, or `Overflow` if a path that has
 //! never been empty runs out of sequence numbers.
+//!
+//! # Many tasks on one lock
+//!
+//! Any number of a client's tasks may wait for one lock. The first 16 have a node each, and the rest wait
+//! inside the process, in the order of asking. So:
+//!
+//! - `contenders` shows at most 16 waiters for each client, or 16 readers and 16 writers.
+//! - Another process waits behind those 16 only, and so goes ahead of the tasks that have no node yet.
+//! - If one of the 16 gives up, the first task without a node takes its node over, provided that it has
+//!   the same identity.
+//! - Readers that waited inside the process together share one node.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod acquire;
+mod blockers;
 mod contender;
+mod driven;
 mod line;
+mod local_line;
 mod multi;
 mod mutex;
 mod order;
@@ -57,6 +75,6 @@ pub use mutex::Mutex;
 pub use reentrant::{Owner, ReentrantGuard, ReentrantMutex};
 pub use revoke::Revocable;
 pub use rwlock::RwLock;
-pub use semaphore::Semaphore;
+pub use semaphore::{Semaphore, SemaphoreView};
 #[doc(no_inline)]
 pub use zk_recipes_core::{Guard, Hold};

@@ -1,144 +1,142 @@
 //! The waiting line that every lock and election stands in.
 //!
-//! A contender creates an ephemeral sequential node under the lock's path, and has won once no node that it
-//! conflicts with has a lower number. It watches only the nodes just ahead of it, so a release does not
-//! wake the whole line.
+//! A contender waits for its turn [among the session's tasks](crate::local_line), creates an ephemeral
+//! sequential node under the lock's path, and has won once [nothing blocks it](crate::blockers): no node
+//! that it conflicts with has a lower number.
 
-use futures_util::future::{join, join_all, select_all};
-use zk_recipes_core::recipe::{Fired, HoldOptions, OwnedNode, Session, Trigger, run_again, unless};
-use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, path};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join;
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, Sibling, run_again, sleep, unless};
+use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result};
 
 use crate::acquire::Mode;
+use crate::blockers::Blockers;
+use crate::local_line::{self, Request, Won};
 use crate::{contender, order};
+
+/// A waiter that another task hands the lock to within this time never pays for a watch on its own node.
+const UNWATCHED: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
     pub(crate) client: Client,
-    pub(crate) path: String,
+    pub(crate) path: Arc<str>,
     pub(crate) marker: &'static str,
-    pub(crate) identity: String,
+    pub(crate) identity: Arc<str>,
+}
+
+/// A contender that has a node in the line.
+pub(crate) struct Joined {
+    node: OwnedNode,
+    pub(crate) blockers: Blockers,
 }
 
 impl Line {
     pub(crate) fn new(client: &Client, path: String, marker: &'static str) -> Self {
-        Self { client: client.clone(), path, marker, identity: client.identity().to_owned() }
+        let identity = client.identity().into();
+        Self { client: client.clone(), path: path.into(), marker, identity }
     }
 
     pub(crate) async fn win<K>(
         &self,
         session: &Session,
         mode: Mode,
-        options: HoldOptions,
+        options: &HoldOptions,
     ) -> Result<Option<Guard<K>>> {
-        let Some(node) = self.reach_front(session, mode).await? else { return Ok(None) };
-        Guard::confirm([node], options).await.map(Some)
+        let Some(nodes) = self.reach_front(session, mode).await? else { return Ok(None) };
+        // On the heap, so that a task that waits takes little memory.
+        Box::pin(Guard::confirm(nodes, options.clone())).await.map(Some)
     }
 
-    /// Joins the line, and gives the node once nothing blocks it.
-    pub(crate) async fn reach_front(
-        &self,
-        session: &Session,
-        mode: Mode,
-    ) -> Result<Option<OwnedNode>> {
-        if mode == Mode::Try {
-            session.tidied(&self.path).await;
+    /// Gives one node that nothing blocks.
+    pub(crate) async fn reach_front(&self, session: &Session, mode: Mode) -> Result<Won> {
+        let (path, marker, terms) = (&self.path, self.marker, &self.identity);
+        let request = Request { path, marker, mode, terms, is_shared: marker == order::READ };
+        let attempt = || self.clone().attempt(session.clone(), mode).boxed();
+        local_line::in_turn(session, request, attempt).await
+    }
+
+    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+        // This also keeps callers that give up from making nodes faster than they are removed.
+        session.tidied(&self.path).await;
+        if mode == Mode::Try && self.looks_taken(&session).await? {
+            return Ok(None);
         }
-        let creating = session.create_sequential(&self.path, self.marker, &self.identity);
-        let (node, names) = join(creating, session.client().children(&self.path)).await;
-        let mut node = node?;
-        let own = node.name().to_owned();
-        if !order::is_before_wrap(&own, self.marker) {
+        let joined = self.join(&session).await?;
+        if joined.blockers.is_empty() {
+            return Ok(Some(vec![joined.node]));
+        }
+        if mode != Mode::Wait {
+            return joined.node.remove().await.map(|()| None);
+        }
+        let mut node = self.wait(joined).await?;
+        node.prepare_hold().await?;
+        Ok(Some(vec![node]))
+    }
+
+    /// Whether a new contender would have to wait. It writes nothing.
+    pub(crate) async fn looks_taken(&self, session: &Session) -> Result<bool> {
+        // A server that lags would show a holder whose release the caller has been told of.
+        let (synced, names) = join(session.catch_up(), session.client().children(&self.path)).await;
+        let mut names = unless(ErrorKind::NoNode, synced.and(names))?.unwrap_or_default();
+        names.retain(|name| {
+            order::split(name).is_some()
+                && !(self.marker == order::READ && order::is_reader(name))
+                && !session.sibling(name).as_ref().is_some_and(Sibling::is_given_up)
+        });
+        Ok(!contender::among(session.client(), &self.path, names).await?.is_empty())
+    }
+
+    /// Creates a node and lists the line, in one round trip.
+    pub(crate) async fn join(&self, session: &Session) -> Result<Joined> {
+        let (path, identity) = (&*self.path, &*self.identity);
+        let mut blockers = Blockers::new(session, path);
+        let creating = async {
+            match self.marker {
+                order::WRITE => session.create_marked(path, self.marker, identity).await,
+                marker => session.create_sequential(path, marker, identity).await,
+            }
+        };
+        let (node, names) = join(creating, session.client().children(path)).await;
+        let node = node?;
+        if !order::is_before_wrap(node.name(), self.marker) {
             let cause =
                 "its sequence numbers have run out; they start again once it is empty and removed";
-            return Err(Error::new(ErrorKind::Overflow, "lock", &self.path).because(cause));
+            return Err(Error::new(ErrorKind::Overflow, "lock", path).because(cause));
         }
-        // The first listing misses the node if the create had to make parents, or was repeated.
-        // A parent's first child needs no second listing.
-        let ahead = match names.ok().and_then(|names| order::blockers(names, &own)) {
-            Some(ahead) => contender::among(session.client(), &self.path, ahead).await?,
-            None if order::split(&own).is_some_and(|(_, number)| number == 0) => Vec::new(),
-            None => self.list_blockers(session, &own).await?,
-        };
-        if ahead.is_empty() {
-            return Ok(Some(node));
-        }
-        if mode == Mode::Try {
-            return node.remove().await.map(|()| None);
-        }
-        tokio::select! {
-            biased;
-            deleted = node.deleted() => deleted.and(Err(self.node_deleted())),
-            passed = self.wait_for_blockers(session, &own, ahead) => passed.map(|()| Some(node)),
-        }
+        blockers.start(node.name(), names.ok()).await?;
+        Ok(Joined { node, blockers })
     }
 
-    /// Waits until all of `ahead` have gone.
-    ///
-    /// A waiter watches the two nearest nodes, and lists the line again when the farther one goes. As
-    /// nothing can join ahead of it, it then knows whether its predecessor is the only one left, and
-    /// can take the lock as soon as that node goes, with no further read.
-    async fn wait_for_blockers(
-        &self,
-        session: &Session,
-        own: &str,
-        mut ahead: Vec<String>,
-    ) -> Result<()> {
-        // Any number of readers may wait for one writer, and must not all wake early.
-        let is_reader = order::is_reader(own);
-        let reach = if is_reader { 1 } else { 2 };
-        let mut watched: Vec<(String, Trigger)> = Vec::new();
-        let is_in = |watched: &[(String, Trigger)], name: &String| {
-            watched.iter().any(|(known, _)| known == name)
-        };
-        while !ahead.is_empty() {
-            let nearest = &ahead[ahead.len().saturating_sub(reach)..];
-            watched.retain(|(name, _)| nearest.contains(name));
-            let unwatched: Vec<_> =
-                nearest.iter().filter(|name| !is_in(&watched, name)).cloned().collect();
-            let mut gone = Vec::new();
-            for (name, found) in
-                join_all(unwatched.into_iter().map(|name| self.watch(session, name))).await
-            {
-                match found? {
-                    Some(trigger) => watched.push((name, trigger)),
-                    None => gone.push(name),
+    /// Gives the node once nothing blocks it.
+    pub(crate) async fn wait(&self, joined: Joined) -> Result<OwnedNode> {
+        let Joined { mut node, mut blockers } = joined;
+        let mut unwatched =
+            blockers.are_all_siblings().then(|| Box::pin(sleep(&self.client, UNWATCHED)));
+        while !blockers.is_empty() {
+            if blockers.is_next() {
+                node.expect_grant();
+            }
+            let deleted = async {
+                if let Some(pause) = &mut unwatched {
+                    pause.await;
                 }
-            }
-            if gone.is_empty() {
-                let (fired, index, _) =
-                    select_all(watched.iter_mut().map(|(_, trigger)| trigger)).await;
-                let (name, _) = watched.swap_remove(index);
-                if fired != Fired::Deleted {
-                    continue;
-                }
-                gone.push(name);
-            }
-            ahead.retain(|name| !gone.contains(name));
-            let may_have_downgraded =
-                !is_reader && gone.iter().any(|name| order::may_downgrade(name));
-            if may_have_downgraded || !ahead.iter().all(|name| is_in(&watched, name)) {
-                ahead = self.list_blockers(session, own).await?;
+                node.deleted().await
+            };
+            tokio::select! {
+                biased;
+                deleted = deleted => return deleted.and(Err(node_deleted(&self.path))),
+                advanced = blockers.advance() => advanced?,
             }
         }
-        Ok(())
+        Ok(node)
     }
+}
 
-    async fn watch(&self, session: &Session, name: String) -> (String, Result<Option<Trigger>>) {
-        let found = session.get_and_watch(&path::join(&self.path, &name)).await;
-        (name, found.map(|found| found.map(|(_, trigger)| trigger)))
-    }
-
-    async fn list_blockers(&self, session: &Session, own: &str) -> Result<Vec<String>> {
-        let names = unless(ErrorKind::NoNode, session.client().children(&self.path).await)?;
-        let ahead = names.and_then(|names| order::blockers(names, own));
-        contender::among(session.client(), &self.path, ahead.ok_or_else(|| self.node_deleted())?)
-            .await
-    }
-
-    /// The error for a waiter whose node someone has deleted. It makes the waiter join again.
-    pub(crate) fn node_deleted(&self) -> Error {
-        run_again(
-            Error::new(ErrorKind::HoldLost, "lock", &self.path).because("its node was deleted"),
-        )
-    }
+/// The error for a waiter whose node someone has deleted. It makes the waiter join again.
+pub(crate) fn node_deleted(path: &str) -> Error {
+    run_again(Error::new(ErrorKind::HoldLost, "lock", path).because("its node was deleted"))
 }

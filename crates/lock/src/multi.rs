@@ -1,15 +1,26 @@
-//! Several mutexes under one guard. They are taken one after another in the order of their paths, so that no
-//! two callers can each hold a lock that the other waits for.
+//! Several mutexes under one guard. A caller waits for one only while it has all those whose paths sort
+//! before it, and none after it, so that no two callers can each hold a lock that the other waits for. It
+//! tries many at once, since they are usually free, and lets go of any that lie beyond one that is not.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use zk_recipes_core::recipe::{HoldOptions, Session};
+use futures_util::FutureExt;
+use futures_util::future::{Either, select, try_join, try_join_all};
+use tracing::Instrument;
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Multiple, Result, path};
 
 use crate::acquire::{self, Acquire, Mode};
-use crate::line::Line;
+use crate::driven::driven;
+use crate::line::{Line, node_deleted};
 use crate::order::LOCK;
+use crate::{Contender, contender};
+
+/// How many paths are tried at once.
+const LARGEST_BATCH: usize = 256;
 
 /// Several [`Mutex`](crate::Mutex)es, held all together or not at all.
 ///
@@ -38,7 +49,7 @@ use crate::order::LOCK;
 #[doc(alias = "InterProcessMultiLock")]
 pub struct MultiLock {
     client: Client,
-    lines: Vec<Line>,
+    lines: Arc<Vec<Line>>,
 }
 
 impl MultiLock {
@@ -47,8 +58,16 @@ impl MultiLock {
         let paths: BTreeSet<String> = paths.into_iter().map(Into::into).collect();
         Self {
             client: client.clone(),
-            lines: paths.into_iter().map(|path| Line::new(client, path, LOCK)).collect(),
+            lines: Arc::new(paths.into_iter().map(|path| Line::new(client, path, LOCK)).collect()),
         }
+    }
+
+    /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
+    #[must_use]
+    pub fn with_identity(mut self, identity: impl Into<String>) -> Self {
+        let identity: Arc<str> = identity.into().into();
+        Arc::make_mut(&mut self.lines).iter_mut().for_each(|line| line.identity = identity.clone());
+        self
     }
 
     /// Waits for all of the locks.
@@ -73,6 +92,63 @@ impl MultiLock {
     ) -> Result<F::Output> {
         self.lock().await?.run(work).await
     }
+
+    /// The contenders of each lock in turn, in the order of the paths.
+    pub async fn contenders(&self) -> Result<Vec<Contender>> {
+        let lists = self.lines.iter().map(|line| contender::list(&self.client, &line.path));
+        Ok(try_join_all(lists).await?.concat())
+    }
+
+    async fn try_all(&self, session: &Session) -> Result<Option<Vec<OwnedNode>>> {
+        let looks = self.lines.iter().map(|line| line.looks_taken(session));
+        if try_join_all(looks).await?.contains(&true) {
+            return Ok(None);
+        }
+        // The first goes alone, so that two tries for the same paths do not each get some and both fail.
+        let (first, rest) = self.lines.split_at(self.lines.len().min(1));
+        let mut nodes = Vec::new();
+        for batch in [first].into_iter().chain(rest.chunks(LARGEST_BATCH)) {
+            let won = take_free(batch, session).await?;
+            if won.len() < batch.len() {
+                return Ok(None);
+            }
+            nodes.extend(won);
+        }
+        Ok(Some(nodes))
+    }
+
+    async fn wait_for_all(&self, session: &Session) -> Result<Vec<OwnedNode>> {
+        let (mut nodes, mut watched, mut size) = (Vec::<OwnedNode>::new(), 0, LARGEST_BATCH);
+        while let [line, rest @ ..] = &self.lines[nodes.len()..] {
+            let next = pin!(line.reach_front(session, Mode::Wait));
+            let beyond = pin!(take_free(&rest[..size.min(rest.len())], session));
+            // Replies come in order, so if those beyond it have theirs first, the next one is taken.
+            let (next, beyond) = match select(next, beyond).await {
+                Either::Left((next, beyond)) => (next?, beyond.await?),
+                Either::Right((beyond, next)) => {
+                    drop(beyond?);
+                    // These start watches, so that a deletion during the wait is noticed.
+                    let watches = nodes[watched..].iter_mut().map(OwnedNode::is_present);
+                    let (next, are_present) = try_join(next, try_join_all(watches)).await?;
+                    if are_present.contains(&false) {
+                        return Err(node_deleted(&line.path));
+                    }
+                    watched = nodes.len();
+                    (next, Vec::new())
+                }
+            };
+            // Growing again from one keeps the tries that fail in proportion to those that succeed.
+            size = LARGEST_BATCH.min(2 * beyond.len() + 1);
+            nodes.extend(next.ok_or_else(|| node_deleted(&line.path))?.into_iter().chain(beyond));
+        }
+        Ok(nodes)
+    }
+}
+
+/// Tries all of `lines` at once, and keeps the locks that come before the first which is taken.
+async fn take_free(lines: &[Line], session: &Session) -> Result<Vec<OwnedNode>> {
+    let tries = lines.iter().map(|line| line.reach_front(session, Mode::TryAtOnce));
+    Ok(try_join_all(tries).await?.into_iter().map_while(|won| won).flatten().collect())
 }
 
 impl Acquire for MultiLock {
@@ -88,17 +164,17 @@ impl Acquire for MultiLock {
                 .because("a MultiLock needs at least one path"));
         }
         self.lines.iter().try_for_each(|line| path::validate(&line.path))?;
-        let mut nodes = Vec::new();
-        for line in &self.lines {
-            let Some(mut node) = line.reach_front(&session, mode).await? else {
-                return Ok(None);
-            };
-            // This starts a watch, so that a deletion during the wait for the other locks is noticed.
-            if !node.is_present().await? {
-                return Err(line.node_deleted());
+        let won = match mode {
+            Mode::Wait => {
+                // Were its caller to stop polling it, a node that it has only tried would block the very
+                // rival that it waits for.
+                let (lock, path) = (self.clone(), self.client_and_path().1);
+                let waiting = async move { lock.wait_for_all(&session).await };
+                Some(driven(&self.client, path, waiting.in_current_span().boxed()).await?)
             }
-            nodes.push(node);
-        }
+            _ => self.try_all(&session).await?,
+        };
+        let Some(nodes) = won else { return Ok(None) };
         Guard::confirm(nodes, HoldOptions::new("multi_lock")).await.map(Some)
     }
 }

@@ -54,7 +54,7 @@ impl Mutex {
     /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
     #[must_use]
     pub fn with_identity(mut self, identity: impl Into<String>) -> Self {
-        self.line.identity = identity.into();
+        self.line.identity = identity.into().into();
         self
     }
 
@@ -107,7 +107,7 @@ impl Mutex {
         self.lock().await?.run(work).await
     }
 
-    /// The holder and the waiters, in order.
+    /// The holder and the waiters [that have a node](crate#many-tasks-on-one-lock), in order.
     #[doc(alias = "getParticipantNodes")]
     pub async fn contenders(&self) -> Result<Vec<Contender>> {
         contender::list(&self.line.client, self.path()).await
@@ -134,6 +134,6 @@ impl Acquire for Mutex {
     }
 
     async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Guard>> {
-        self.line.win(&session, mode, self.options.clone()).await
+        self.line.win(&session, mode, &self.options).await
     }
 }

@@ -1,14 +1,16 @@
 //! A mutex that its holder may lock again. Re-entry is counted in this process, so the server sees one node:
 //! an [`Owner`] remembers the guard of each path that it holds, and hands out shares of it.
 
+use std::collections::HashMap;
 use std::future::ready;
 use std::ops::Deref;
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use zk_recipes_core::recipe::within;
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result};
 
+use crate::local_line::lock;
 use crate::{Contender, Mutex};
 
 /// A [`Mutex`] that its holder may lock again. The holder is an [`Owner`] that you pass along, since
@@ -46,12 +48,15 @@ pub struct ReentrantMutex {
 
 /// Whoever holds [`ReentrantMutex`]es, such as one request. Its clones are the same owner.
 #[derive(Clone, Debug, Default)]
-pub struct Owner(Arc<std::sync::Mutex<Vec<Weak<Entry>>>>);
+pub struct Owner(Arc<std::sync::Mutex<Entries>>);
+
+/// An owner's entries by path. One path has several only if it is locked through several clients.
+type Entries = HashMap<String, Vec<(Client, Weak<Entry>)>>;
 
 /// One owner's state for one lock.
 #[derive(Debug)]
 struct Entry {
-    client: Client,
+    owner: Weak<std::sync::Mutex<Entries>>,
     path: String,
     guard: std::sync::Mutex<Weak<Guard>>,
     /// Lets one of the owner's calls stand in line for all of them.
@@ -70,6 +75,17 @@ impl ReentrantMutex {
     /// The mutex at `path`. All values for one client and path are the same lock to an owner.
     pub fn new(client: &Client, path: impl Into<String>) -> Self {
         Self { client: client.clone(), mutex: Mutex::new(client, path) }
+    }
+
+    /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
+    #[must_use]
+    pub fn with_identity(self, identity: impl Into<String>) -> Self {
+        Self { mutex: self.mutex.with_identity(identity), ..self }
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &str {
+        self.mutex.path()
     }
 
     /// Waits for the lock, unless `owner` has it.
@@ -102,11 +118,21 @@ impl ReentrantMutex {
                 .await?
                 .ok_or_else(|| Error::new(ErrorKind::Timeout, "lock", self.mutex.path()));
         }
-        let (client, path) = crate::acquire::Acquire::client_and_path(&self.mutex);
-        within(client, limit, "lock", path, self.lock(owner)).await
+        within(&self.client, limit, "lock", self.path(), self.lock(owner)).await
     }
 
-    /// The holder and the waiters, in order.
+    /// Waits for the lock unless `owner` has it, runs `work` and leaves. See [`Guard::run`].
+    pub async fn run<F: Future>(
+        &self,
+        owner: &Owner,
+        work: impl FnOnce(Hold) -> F,
+    ) -> Result<F::Output> {
+        let guard = self.lock(owner).await?;
+        let output = guard.while_held(async { work(guard.hold()).await }).await?;
+        guard.release().await.map(|()| output)
+    }
+
+    /// The holder and the waiters [that have a node](crate#many-tasks-on-one-lock), in order.
     pub async fn contenders(&self) -> Result<Vec<Contender>> {
         self.mutex.contenders().await
     }
@@ -118,34 +144,41 @@ impl Owner {
         Self::default()
     }
 
-    fn entry(&self, lock: &ReentrantMutex) -> Arc<Entry> {
-        let (client, path) = (&lock.client, lock.mutex.path());
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        entries.retain(|entry| entry.strong_count() > 0);
-        let known = entries
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|entry| entry.client == *client && entry.path == path);
+    fn entry(&self, mutex: &ReentrantMutex) -> Arc<Entry> {
+        let (client, path) = (&mutex.client, mutex.path());
+        let mut entries = lock(&self.0);
+        let entries = entries.entry(path.to_owned()).or_default();
+        let known = entries.iter().filter(|(of, _)| of == client).find_map(|(_, it)| it.upgrade());
         known.unwrap_or_else(|| {
-            let (guard, acquiring) = Default::default();
-            let entry =
-                Arc::new(Entry { client: client.clone(), path: path.to_owned(), guard, acquiring });
-            entries.push(Arc::downgrade(&entry));
+            let (owner, (guard, acquiring)) = (Arc::downgrade(&self.0), Default::default());
+            let entry = Arc::new(Entry { owner, path: path.to_owned(), guard, acquiring });
+            entries.push((client.clone(), Arc::downgrade(&entry)));
             entry
         })
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let Some(owner) = self.owner.upgrade() else { return };
+        let mut entries = lock(&owner);
+        let Some(of_path) = entries.get_mut(&self.path) else { return };
+        of_path.retain(|(_, entry)| entry.strong_count() > 0);
+        if of_path.is_empty() {
+            entries.remove(&self.path);
+        }
     }
 }
 
 impl Entry {
     fn enter(self: &Arc<Self>, guard: Guard) -> ReentrantGuard {
         let guard = Arc::new(guard);
-        *self.guard.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(&guard);
+        *lock(&self.guard) = Arc::downgrade(&guard);
         ReentrantGuard { guard, _entry: Arc::clone(self) }
     }
 
     async fn reenter(self: &Arc<Self>) -> Result<Option<ReentrantGuard>> {
-        let Some(guard) = self.guard.lock().unwrap_or_else(PoisonError::into_inner).upgrade()
-        else {
+        let Some(guard) = lock(&self.guard).upgrade() else {
             return Ok(None);
         };
         guard.while_held(ready(())).await?;

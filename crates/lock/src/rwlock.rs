@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use zk_recipes_core::recipe::{HoldOptions, Session, unless};
-use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, Shared, path};
+use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Shared, path};
 
 use crate::acquire::{self, Acquire, Mode};
-use crate::line::Line;
+use crate::line::{Line, node_deleted};
 use crate::order::{self, READ, WRITE};
-use crate::{Contender, Mutex, contender, revoke};
+use crate::{Contender, Mutex, blockers, contender, revoke};
 
 /// A lock for many readers or one writer, granted in the order of asking, so that neither starves.
 ///
@@ -36,7 +36,8 @@ use crate::{Contender, Mutex, contender, revoke};
 /// # On the server
 ///
 /// Each contender is an ephemeral node `<path>/_c_<uuid>-__READ__<number>` or `…-__WRIT__<number>`,
-/// as with Curator's `InterProcessReadWriteLock`.
+/// as with Curator's `InterProcessReadWriteLock`. A writer's UUID is of version 8, which tells the next
+/// writer that it changes its node before a downgrade.
 #[derive(Clone, Debug)]
 #[doc(alias = "InterProcessReadWriteLock", alias = "ReadLock", alias = "WriteLock")]
 pub struct RwLock {
@@ -58,8 +59,13 @@ impl RwLock {
     /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
     #[must_use]
     pub fn with_identity(mut self, identity: impl Into<String>) -> Self {
-        self.readers.0.identity = identity.into();
-        Self { writers: self.writers.with_identity(&self.readers.0.identity), ..self }
+        self.readers.0.identity = identity.into().into();
+        Self { writers: self.writers.with_identity(&*self.readers.0.identity), ..self }
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &str {
+        self.writers.path()
     }
 
     /// Waits until no writer is ahead.
@@ -77,6 +83,14 @@ impl RwLock {
         acquire::wait_for(&self.readers, limit).await
     }
 
+    /// Waits for a read lock, runs `work` and releases. See [`Guard::run`].
+    pub async fn run_read<F: Future>(
+        &self,
+        work: impl FnOnce(Hold<Shared>) -> F,
+    ) -> Result<F::Output> {
+        self.read().await?.run(work).await
+    }
+
     /// Waits until nobody is ahead.
     pub async fn write(&self) -> Result<Guard> {
         self.writers.lock().await
@@ -92,6 +106,11 @@ impl RwLock {
         self.writers.lock_timeout(limit).await
     }
 
+    /// Waits for the write lock, runs `work` and releases. See [`Guard::run`].
+    pub async fn run_write<F: Future>(&self, work: impl FnOnce(Hold) -> F) -> Result<F::Output> {
+        self.writers.run(work).await
+    }
+
     /// Turns the write lock into a read lock at the same place in line.
     ///
     /// # Errors
@@ -103,25 +122,30 @@ impl RwLock {
         let write_node = writing.nodes().next().unwrap_or_default();
         let (parent, name) = path::split(write_node);
         let is_ours =
-            parent == line.path && *session.client() == line.client && order::may_downgrade(name);
+            parent == self.path() && *session.client() == line.client && order::may_downgrade(name);
         let Some((_, number)) = order::split(name).filter(|_| is_ours) else {
             let cause = "the guard is not this lock's write guard";
-            return Err(Error::new(ErrorKind::InvalidInput, "downgrade", &line.path).because(cause));
+            return Err(
+                Error::new(ErrorKind::InvalidInput, "downgrade", self.path()).because(cause)
+            );
         };
         let take_place = async {
-            let node = session
-                .create_unique(parent, &format!("{READ}{number:010}"), &line.identity)
-                .await?;
-            // If the write node went before the read node was made, a writer may have got in between.
-            session.client().exists(write_node).await?.ok_or_else(|| line.node_deleted())?;
+            let identity = &*line.identity;
+            let node =
+                session.create_unique(parent, &format!("{READ}{number:010}"), identity).await?;
+            // These two tell the next writer to look for the read node. If the write node has gone
+            // before that, a writer may have got in between.
+            blockers::note_downgrade(session, parent);
+            let told = session.client().set(write_node, identity).idempotent().await;
+            unless(ErrorKind::NoNode, told)?.ok_or_else(|| node_deleted(parent))?;
             Guard::confirm([node], Readers::options()).await
         };
         let reading = unless(ErrorKind::SessionLost, writing.while_held(take_place).await?)?;
         writing.release().await?;
-        reading.ok_or_else(|| line.node_deleted())
+        reading.ok_or_else(|| node_deleted(self.path()))
     }
 
-    /// The holders and the waiters, in order.
+    /// The holders and the waiters [that have a node](crate#many-tasks-on-one-lock), in order.
     pub async fn contenders(&self) -> Result<Vec<Contender>> {
         contender::list(&self.readers.0.client, &self.readers.0.path).await
     }
@@ -146,6 +170,6 @@ impl Acquire for Readers {
     }
 
     async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Self::Guard>> {
-        self.0.win(&session, mode, Self::options()).await
+        self.0.win(&session, mode, &Self::options()).await
     }
 }

@@ -223,3 +223,32 @@ async fn a_revocation_writes_only_to_the_nodes_of_locks() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn every_lock_runs_work_under_its_identity_and_takes_zero_for_one_try() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = &rig.admin;
+    macro_rules! check {
+        ($lock:expr, $run:ident($($owner:expr)?), $limited:ident($($argument:expr)?)) => {
+            let lock = $lock.with_identity("job 7");
+            let work = |_| async {
+                assert_eq!(kind(lock.$limited($($argument,)? Duration::ZERO).await), ErrorKind::Timeout);
+                lock.contenders().await
+            };
+            let seen = lock.$run($($owner,)? work).await??;
+            assert!(seen[0].is_holder && seen[0].identity == "job 7" && seen.len() == 1, "{seen:?}");
+            assert!(lock.$limited($($argument,)? Duration::ZERO).await?.is_held());
+        };
+    }
+    check!(Mutex::new(client, rig.at("a")), run(), lock_timeout());
+    check!(
+        ReentrantMutex::new(client, rig.at("b")),
+        run(&Owner::new()),
+        lock_timeout(&Owner::new())
+    );
+    check!(RwLock::new(client, rig.at("c")), run_read(), write_timeout());
+    check!(RwLock::new(client, rig.at("d")), run_write(), read_timeout());
+    check!(MultiLock::new(client, [rig.at("e")]), run(), lock_timeout());
+    check!(Semaphore::new(client, rig.at("f"), 1), run(), acquire_timeout(1));
+    Ok(())
+}

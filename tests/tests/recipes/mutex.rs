@@ -204,16 +204,23 @@ async fn a_fenced_write_needs_the_holders_node() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_long_wait_ends_on_a_fresh_lease_and_only_holders_send_heartbeats() -> Result<()> {
+async fn a_long_wait_ends_on_a_fresh_lease_and_only_the_next_in_line_sends_heartbeats() -> Result<()>
+{
     let rig = Rig::new().await?;
     let holder = Mutex::new(&rig.admin, &rig.path).lock().await?;
+    let next = Mutex::new(&rig.admin, &rig.path);
+    let mut next = Box::pin(async move { next.lock().await });
+    tokio::select! {
+        granted = &mut next => panic!("{granted:?}"),
+        queued = rig.until_children(&rig.path, 2) => queued?,
+    }
     let (client, proxy) = rig.proxied_with(SHORT_SESSION).await?;
     let (mutex, at_connect) = (Mutex::new(&client, &rig.path), proxy.requests(Op::Transaction));
     let mut waiter = Box::pin(mutex.lock());
     assert!(tokio::time::timeout(SHORT_SESSION, &mut waiter).await.is_err());
     assert_eq!(proxy.requests(Op::Transaction), at_connect);
 
-    drop(holder);
+    drop((next, holder));
     let guard = soon(waiter).await?;
     assert!(guard.is_held() && proxy.requests(Op::Transaction) > at_connect);
     assert!(tokio::time::timeout(SHORT_SESSION, guard.lost()).await.is_err(), "heartbeats keep it");

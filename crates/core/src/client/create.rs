@@ -162,7 +162,7 @@ impl<S: Scope> Create<S> {
 
     async fn run_protected(&self, plain: NewNode, mut attempts: Attempts<'_>) -> Result<String> {
         let config = self.client.config();
-        let mut node = plain.protected(config);
+        let mut node = plain.protected(config.runtime().uuid());
         node.check_size(config)?;
         let mut sent_on: Option<SessionId> = None;
         loop {
@@ -170,7 +170,7 @@ impl<S: Scope> Create<S> {
             let is_new_session = sent_on.is_some_and(|session| session != connection.session.id);
             if attempts.in_doubt && is_new_session && node.mode.is_ephemeral() {
                 // Whatever the old session made goes with it, and must not be taken for ours.
-                node = plain.protected(config);
+                node = plain.protected(config.runtime().uuid());
             } else if attempts.in_doubt {
                 match find_protected(&connection, &node.path).await {
                     Ok(Some(path)) => return Ok(path),

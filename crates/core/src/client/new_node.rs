@@ -1,7 +1,8 @@
 //! One try at making a node and its parents, for plain creates and owned nodes alike.
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
+use uuid::Uuid;
 
 use super::Config;
 use crate::session::{Answer, Connection, Fault, PendingReply, Priority, created};
@@ -53,9 +54,9 @@ impl NewNode {
     }
 
     /// The same node with a unique prefix before its name, in Curator's form.
-    pub(crate) fn protected(&self, config: &Config) -> Self {
+    pub(crate) fn protected(&self, uuid: Uuid) -> Self {
         let (parent, name) = path::split(&self.path);
-        let path = path::join(parent, &format!("_c_{}-{name}", config.runtime().uuid()));
+        let path = path::join(parent, &format!("_c_{uuid}-{name}"));
         Self { path, ..self.clone() }
     }
 
@@ -86,41 +87,73 @@ impl NewNode {
         unanswered: &mut Option<PendingReply>,
     ) -> Answer<(String, Option<Stat>)> {
         connection.check_mode(self.mode)?;
-        let lacks_parent =
-            |answer: &Answer<_>| answer.as_ref().is_err_and(|fault| fault.is(ErrorKind::NoNode));
-        let mut answer =
-            created(unanswered.insert(connection.send_withdrawable(self.request())).await);
+        let parent = path::split(&self.path).0;
+        let is_container =
+            self.parents == Parents::Containers && is_below_namespace(config, parent);
+        let seen = &connection.session.seen_parents;
+        let mut parent_reply = None;
+        let reply = if is_container && !seen.is_likely_there(parent) {
+            // Both are sent or neither, since a container that never gets a child is never removed.
+            let first = connection.send_withdrawable(self.parent(config, connection, parent));
+            connection.send_after(parent_reply.insert(first), self.request())
+        } else {
+            connection.send_withdrawable(self.request())
+        };
+        let reply = unanswered.insert(reply);
+        let made = OptionFuture::from(parent_reply).await;
+        let (mut answer, mut has_made_parent) = (created(reply.await), matches!(made, Some(Ok(_))));
         *unanswered = None;
+        // Usually only the parent is missing, so the nodes above it are tried only if that is not enough.
+        let mut levels = if is_container && made.is_none() { 1 } else { usize::MAX };
         for _ in 0..if self.parents == Parents::Required { 0 } else { PARENT_ROUNDS } {
             if !lacks_parent(&answer) {
                 break;
             }
-            // All of these are sent whatever the caller does, since a container that never gets a child
-            // is never removed.
-            let send = |request| connection.send(Priority::Cleanup, request);
-            let parents =
-                path::ancestors(&self.path).map(|parent| self.parent(config, connection, parent));
-            let parents: Vec<_> = parents.map(send).collect();
-            let child = unanswered.insert(send(self.request()));
-            let parents = join_all(parents).await;
-            answer = created(child.await);
-            *unanswered = None;
-            // A refusal matters only for a parent that is missing, which none is above one that exists.
-            let mut missing = parents
-                .into_iter()
-                .rev()
-                .map_while(|made| made.err().filter(|fault| !fault.is(ErrorKind::NodeExists)));
-            let refusal = missing.find(|fault| !fault.is(ErrorKind::NoNode));
-            if let Some(refusal) = refusal.filter(|_| lacks_parent(&answer)) {
-                return Err(refusal);
+            (answer, has_made_parent) =
+                self.send_with_parents(config, connection, levels, unanswered).await;
+            levels = usize::MAX;
+        }
+        match &answer {
+            Ok(_) if is_container => seen.note(parent, !has_made_parent),
+            Err(Fault::Refused(_)) if is_container && has_made_parent => {
+                let delete = Write::Delete { path: parent.to_owned(), version: None };
+                drop(connection.send(Priority::Cleanup, Request::Write(delete)));
             }
+            _ => {}
         }
         answer
     }
 
+    /// Sends the nearest `levels` of its ancestors and then the node, and says whether it made the parent.
+    async fn send_with_parents(
+        &self,
+        config: &Config,
+        connection: &Connection,
+        levels: usize,
+        unanswered: &mut Option<PendingReply>,
+    ) -> (Answer<(String, Option<Stat>)>, bool) {
+        // All of these are sent whatever the caller does, so that no container is left without a child.
+        let send = |request| connection.send(Priority::Cleanup, request);
+        let nearest: Vec<_> = path::ancestors(&self.path).rev().take(levels).collect();
+        let parents = nearest.into_iter().rev().map(|path| self.parent(config, connection, path));
+        let parents: Vec<_> = parents.map(send).collect();
+        let child = unanswered.insert(send(self.request()));
+        let parents = join_all(parents).await;
+        let answer = created(child.await);
+        *unanswered = None;
+        let has_made_parent = parents.last().is_some_and(Result::is_ok);
+        // A refusal matters only for a parent that is missing, which none is above one that exists.
+        let mut missing = parents
+            .into_iter()
+            .rev()
+            .map_while(|made| made.err().filter(|fault| !fault.is(ErrorKind::NodeExists)));
+        let refusal = missing.find(|fault| !fault.is(ErrorKind::NoNode));
+        (refusal.filter(|_| lacks_parent(&answer)).map_or(answer, Err), has_made_parent)
+    }
+
     fn parent(&self, config: &Config, connection: &Connection, parent: &str) -> Request {
         let is_container =
-            self.parents == Parents::Containers && parent.len() > config.namespace.len();
+            self.parents == Parents::Containers && is_below_namespace(config, parent);
         let (mode, data) = match connection.version {
             _ if !is_container => (CreateMode::Persistent, &[][..]),
             ServerVersion::V3_4 => (CreateMode::Persistent, STAND_IN),
@@ -129,6 +162,14 @@ impl NewNode {
         let acl = (config.acl)(config.relative(parent));
         Request::Write(Write::Create { path: parent.to_owned(), data: data.into(), mode, acl })
     }
+}
+
+fn lacks_parent<T>(answer: &Answer<T>) -> bool {
+    answer.as_ref().is_err_and(|fault| fault.is(ErrorKind::NoNode))
+}
+
+fn is_below_namespace(config: &Config, path: &str) -> bool {
+    path != "/" && path.len() > config.namespace.len()
 }
 
 /// The node that a create of the [protected](NewNode::protected) path `prefix` made, if any.

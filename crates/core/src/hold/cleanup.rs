@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 use tracing::warn;
 
 use super::Session;
+use super::sibling::Ownership;
 use crate::client::{find_protected, reap_stand_ins};
 use crate::session::{
     Answer, Connection, Counted, Fault, PendingReply, Priority, SessionState, Status, created,
@@ -41,17 +42,36 @@ pub(super) struct Cleanup {
     /// Whether the reply to a create was lost, and its node has not been looked for since.
     pub(super) is_in_doubt: bool,
     pub(super) armed_at: Instant,
+    /// For a node with a UUID in its name. All who [share](Self::share) the node have it.
+    pub(super) ownership: Option<Arc<Ownership>>,
 }
 
 impl Cleanup {
     pub(super) fn new(session: &Session, target: Target) -> Self {
         let (session, armed_at) = (session.clone(), session.client().runtime().now());
-        Self { session, target: Some(target), creating: None, is_in_doubt: false, armed_at }
+        let (target, creating, ownership) = (Some(target), None, None);
+        Self { session, target, creating, is_in_doubt: false, armed_at, ownership }
+    }
+
+    /// Another cleanup for the same node, which is then removed by whichever starts last.
+    pub(super) fn share(&self) -> Option<Self> {
+        let Some(Target::Unique(path)) = &self.target else { return None };
+        let mut shared = Self::new(&self.session, Target::Unique(path.clone()));
+        (shared.armed_at, shared.ownership) = (self.armed_at, self.ownership.clone());
+        Some(shared)
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.ownership.as_ref().is_some_and(|ownership| Arc::strong_count(ownership) > 1)
     }
 
     /// Queues the delete before it returns where it can, and sees it through in the background.
     pub(super) fn start(&mut self) -> Option<JoinHandle<Result<()>>> {
         let (session, target) = (self.session.clone(), self.target.take()?);
+        let ownership = match self.ownership.take() {
+            Some(shared) => Some(Arc::into_inner(shared)?),
+            None => None,
+        };
         let (creating, is_in_doubt) = (self.creating.take(), self.is_in_doubt);
         creating.iter().for_each(PendingReply::withdraw);
         let sent = match (&target, session.connection_now()) {
@@ -64,7 +84,9 @@ impl Cleanup {
             session.state().pending_deletes.enter(path::split(target.path()).0)
         };
         let unsent = sent.is_none().then(|| pending(&session, &target));
+        ownership.iter().filter(|_| sent.is_some()).for_each(Ownership::end);
         Some(self.session.client().runtime().spawn(async move {
+            let _ownership = ownership;
             if let Some((reply, connection)) = sent
                 && finish(&connection, target.path(), reply.await.map(drop)).await.is_ok()
             {

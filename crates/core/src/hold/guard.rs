@@ -7,9 +7,10 @@ use std::ops::Deref;
 use tokio::task::JoinHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::node::until_holdable;
 use super::state::SharedState;
 use super::{Exclusive, Hold, OwnedNode, confirm_removal};
-use crate::types::{Error, ErrorKind, LossReason, Result, run_again, unless};
+use crate::types::{Error, ErrorKind, LossReason, Result, unless};
 
 /// Owns a lock, permit or leadership, and releases it when dropped. It has all the methods of its
 /// [`Hold`].
@@ -105,27 +106,10 @@ impl<K> Guard<K> {
             return Err(Error::new(ErrorKind::InvalidInput, "hold", "")
                 .because("a hold needs nodes of one session"));
         };
-        let (session, path) = (first.session().clone(), first.path().to_owned());
-        let mut attempts = session.attempts("hold", &path);
+        let session = first.session().clone();
         let _lease = session.state().lease_users.token();
-        let (epoch, connection) = loop {
-            let connection = attempts.connection().await?;
-            for node in nodes.iter_mut().filter(|node| !node.watch.is_idle()) {
-                if !node.watch.is_alive().await? {
-                    let lost = Error::new(ErrorKind::HoldLost, "hold", node.path());
-                    return Err(run_again(lost.caused_by(LossReason::NodeDeleted)));
-                }
-            }
-            if let Some(epoch) = session.state().fresh_lease() {
-                break (epoch, connection);
-            }
-            tokio::select! {
-                biased;
-                () = session.state().renew_lease() => {}
-                () = connection.ended() => {}
-            }
-        };
-        let state = SharedState::begin(session.clone(), nodes, options, epoch, connection);
+        let (epoch, connection) = until_holdable(&session, &mut nodes).await?;
+        let state = SharedState::begin(session, nodes, options, epoch, connection);
         Ok(Self { hold: Hold { state, kind: PhantomData }, _lease })
     }
 

@@ -123,6 +123,10 @@ impl<K> Guard<K> {
     /// As for [`Hold::commit`](crate::Hold::commit).
     pub async fn commit_and_release(self, transaction: Transaction) -> Result<Vec<Outcome>> {
         let (state, session) = (&self.state, self.session());
+        if lock(&state.cleanups).iter().any(Cleanup::is_shared) {
+            // Its node stays for the others that hold by it.
+            return self.commit(transaction).await;
+        }
         let config = session.client().config();
         let deletes = self.nodes().fold(transaction, |steps, node| steps.delete(node));
         let prepared = deletes.prepare(config, self.fences())?;

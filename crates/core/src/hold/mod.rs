@@ -9,6 +9,7 @@ mod outage;
 mod own_watch;
 mod rerun;
 mod session;
+mod sibling;
 mod state;
 mod view;
 
@@ -16,4 +17,5 @@ pub use self::guard::{Guard, HoldOptions, SharesOwnership};
 pub use self::node::OwnedNode;
 pub use self::outage::{confirm, confirm_removal, promptly, within};
 pub use self::session::Session;
+pub use self::sibling::Sibling;
 pub use self::view::{Exclusive, FencingToken, Hold, HoldState, Multiple, Shared};

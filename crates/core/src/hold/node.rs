@@ -2,16 +2,21 @@
 //! node again, and a dropped future, by the [`Cleanup`] that each arms first.
 
 use std::fmt;
+use std::sync::Arc;
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use uuid::Version;
 
 use super::Session;
 use super::cleanup::{Cleanup, Target};
 use super::own_watch::OwnWatch;
+use super::sibling::Ownership;
 use crate::client::{NewNode, Parents, find_protected};
-use crate::session::{Answer, Connection, Fault};
+use crate::session::{Answer, Connection, Epoch, Fault};
 use crate::transport::{Request, Write};
-use crate::types::{CreateMode, Encode, Error, ErrorKind, Result, Stat, codec, path, run_again};
+use crate::types::{
+    CreateMode, Encode, Error, ErrorKind, LossReason, Result, Stat, codec, path, run_again,
+};
 
 /// An ephemeral node that is removed when this value is dropped.
 ///
@@ -66,6 +71,25 @@ impl OwnedNode {
         self.lease = Some(self.session().state().lease_users.token());
     }
 
+    /// Does all that [`Guard::confirm`](crate::Guard::confirm) would have to wait for, and fails as it
+    /// would.
+    pub async fn prepare_hold(&mut self) -> Result<()> {
+        self.expect_grant();
+        until_holdable(&self.session().clone(), std::slice::from_mut(self)).await.map(drop)
+    }
+
+    /// A second owner of the same node, for a hold that others may have at the same time. The node is
+    /// removed when the last owner is dropped. A [claim](Session::claim) cannot be shared.
+    pub fn share(&self) -> Option<Self> {
+        Some(Self::new(self.cleanup.share()?, self.session(), self.path(), self.watch.czxid))
+    }
+
+    /// Whether a node with this name was made by [`Session::create_marked`].
+    pub fn is_marked(name: &str) -> bool {
+        let uuid = name.strip_prefix("_c_").and_then(|rest| rest.get(..36)?.parse().ok());
+        uuid.is_some_and(|uuid: uuid::Uuid| uuid.get_version() == Some(Version::Custom))
+    }
+
     /// Like dropping it, and waits until the node is gone or left to go with its session.
     ///
     /// # Errors
@@ -74,6 +98,33 @@ impl OwnedNode {
     pub async fn remove(mut self) -> Result<()> {
         let Some(task) = self.cleanup.start() else { return Ok(()) };
         task.await.unwrap_or(Ok(()))
+    }
+}
+
+/// Waits until the session is connected, its lease is fresh, and those of `nodes` that are watched are
+/// known to be there. The caller must be a user of the lease.
+pub(super) async fn until_holdable(
+    session: &Session,
+    nodes: &mut [OwnedNode],
+) -> Result<(Epoch, Connection)> {
+    let path = nodes.first().map(|node| node.path().to_owned()).unwrap_or_default();
+    let mut attempts = session.attempts("hold", &path);
+    loop {
+        let connection = attempts.connection().await?;
+        for node in nodes.iter_mut().filter(|node| !node.watch.is_idle()) {
+            if !node.watch.is_alive().await? {
+                let lost = Error::new(ErrorKind::HoldLost, "hold", node.path());
+                return Err(run_again(lost.caused_by(LossReason::NodeDeleted)));
+            }
+        }
+        if let Some(epoch) = session.state().fresh_lease() {
+            return Ok((epoch, connection));
+        }
+        tokio::select! {
+            biased;
+            () = session.state().renew_lease() => {}
+            () = connection.ended() => {}
+        }
     }
 }
 
@@ -93,7 +144,21 @@ impl Session {
         name: &str,
         value: impl Encode,
     ) -> Result<OwnedNode> {
-        self.create_protected(parent, name, value, CreateMode::EphemeralSequential).await
+        let mode = CreateMode::EphemeralSequential;
+        self.create_protected(parent, name, value, mode, Version::Random).await
+    }
+
+    /// Like [`create_sequential`](Self::create_sequential), with a UUID of version 8 in place of 4. To
+    /// other clients the name is the same, and a recipe can tell by [`OwnedNode::is_marked`] that the
+    /// node's owner keeps a rule which they do not.
+    pub async fn create_marked(
+        &self,
+        parent: &str,
+        name: &str,
+        value: impl Encode,
+    ) -> Result<OwnedNode> {
+        let mode = CreateMode::EphemeralSequential;
+        self.create_protected(parent, name, value, mode, Version::Custom).await
     }
 
     /// Creates `parent/_c_<uuid>-<name>`.
@@ -103,7 +168,7 @@ impl Session {
         name: &str,
         value: impl Encode,
     ) -> Result<OwnedNode> {
-        self.create_protected(parent, name, value, CreateMode::Ephemeral).await
+        self.create_protected(parent, name, value, CreateMode::Ephemeral, Version::Random).await
     }
 
     /// Creates the node at `path`, waiting for any other ephemeral node there to go. One of this
@@ -201,15 +266,23 @@ impl Session {
         name: &str,
         value: impl Encode,
         mode: CreateMode,
+        version: Version,
     ) -> Result<OwnedNode> {
         let config = self.client().config();
         config.resolve("create under", parent)?;
         let path = path::child(parent, name)?;
         let plain =
             NewNode::new(config, &path, codec::encode(&path, value)?, mode, Parents::Containers)?;
-        let mut node = plain.protected(config);
+        let protect = || {
+            let uuid = uuid::Builder::from_bytes(config.runtime().uuid().into_bytes());
+            let node = plain.protected(uuid.with_version(version).into_uuid());
+            let ownership = Ownership::new(self, &node.path);
+            (node, Some(Arc::new(ownership)))
+        };
+        let (mut node, ownership) = protect();
         node.check_size(config)?;
         let mut cleanup = Cleanup::new(self, Target::Prefix(node.path.clone()));
+        cleanup.ownership = ownership;
         let mut attempts = self.attempts("create under", parent);
         let (full, stat) = loop {
             let connection = attempts.connection().await?;
@@ -225,7 +298,7 @@ impl Session {
                 // The lost create has made nothing so far. The next gets a name of its own, so that
                 // the two can be told apart if both are applied.
                 Ok(None) => {
-                    node = plain.protected(config);
+                    (node, cleanup.ownership) = protect();
                     let lost = cleanup.target.replace(Target::Prefix(node.path.clone()));
                     lost.iter().for_each(|lost| lost.sweep_for_late_create(self));
                     cleanup.is_in_doubt = false;

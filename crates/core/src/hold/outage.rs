@@ -69,8 +69,10 @@ pub async fn within<T>(
 ) -> Result<T> {
     // A link that has fallen silent looks connected for a while, so a server is asked near the end.
     let mut answered = pin!(maybe_done(async {
-        client.runtime().sleep(limit - TIME_TO_ANSWER.min(limit / 2)).await;
-        Box::pin(is_answering(client)).await
+        let near_the_end = TIME_TO_ANSWER.min(limit / 2);
+        client.runtime().sleep(limit - near_the_end).await;
+        // Many callers whose time runs out together need only one answer.
+        has_answered_within(client, near_the_end / 4) || Box::pin(is_answering(client)).await
     }));
     // On the heap, so that the caller's future does not hold it twice.
     let attempt = Box::pin(attempt);
@@ -95,7 +97,8 @@ pub async fn within<T>(
 }
 
 /// Gives an `attempt` that waits for no rival, only for servers, the client's connection timeout,
-/// less the time that it has been cut off already.
+/// less the time that it has been cut off already. It gets more for as long as the server goes on
+/// answering, so that a long job, or one that waits behind other callers, is not cut short.
 ///
 /// # Errors
 ///
@@ -106,8 +109,19 @@ pub async fn promptly<T>(
     path: &str,
     attempt: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let outcome = client.runtime().timeout(client.status().time_to_connect(), attempt).await;
-    outcome.unwrap_or_else(|| Err(unavailable(client, operation, path)))
+    let mut attempt = Box::pin(attempt);
+    loop {
+        let limit = client.status().time_to_connect();
+        match client.runtime().timeout(limit, &mut attempt).await {
+            Some(outcome) => return outcome,
+            None if client.health().is_ready() && has_answered_within(client, limit) => {}
+            None => return Err(unavailable(client, operation, path)),
+        }
+    }
+}
+
+fn has_answered_within(client: &Client<impl Scope>, period: Duration) -> bool {
+    matches!(client.status().connection_now(None), Some(Ok(up)) if up.has_answered_within(period))
 }
 
 fn unavailable(client: &Client<impl Scope>, operation: &'static str, path: &str) -> Error {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::client::{Attempts, Client, OneSession, Scope};
-use crate::session::{Connection, SessionState, Trigger};
+use crate::session::{Connection, Local, Priority, SessionState, Trigger};
 use crate::types::{Error, ErrorKind, Node, Result, SessionId, Stat, unless};
 
 /// One ZooKeeper session, which unlike a [`Client`] never moves on to another.
@@ -56,6 +56,18 @@ impl Session {
     /// Waits until the session has expired or been closed.
     pub async fn ended(&self) {
         self.client.status().until(|| self.state().end.get()).await;
+    }
+
+    /// The `T` that this session's tasks share under `key`, which is made if nobody has it now.
+    pub fn local<T: Default + Send + Sync>(&self, key: &str) -> Local<T> {
+        self.state().locals.find_or_make(key)
+    }
+
+    /// Makes the server catch up with its leader before it answers reads that are joined after this.
+    /// Unlike [`Client::sync`] it writes nothing, and so a leader that has been replaced answers it too.
+    pub async fn catch_up(&self) -> Result<()> {
+        let sync = |connection: Connection| async move { connection.sync(Priority::Normal).await };
+        self.attempts("sync", "").read(sync).await
     }
 
     /// Reads a node and watches it for a change or its deletion. An absent node is not watched.

@@ -3,8 +3,9 @@
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
@@ -42,6 +43,8 @@ pub(crate) struct ConnectionInfo {
     /// When the latest request was sent that has been to the leader and back.
     pub(super) synced_at: Mutex<Instant>,
     pub(super) last_poll: Mutex<Instant>,
+    /// When a request other than a heartbeat was last answered.
+    pub(super) answered_at: Mutex<Option<Instant>>,
     pub(super) ended: CancellationToken,
 }
 
@@ -66,8 +69,11 @@ pub(super) struct Job {
     pub(super) request: Request,
     pub(super) reply: oneshot::Sender<Answer<Response>>,
     pub(super) listener: Option<Listener>,
-    pub(super) is_withdrawn: Option<Arc<AtomicBool>>,
+    pub(super) is_withdrawn: Option<IsWithdrawn>,
 }
+
+/// Settled by whichever comes first: the caller withdraws its requests, or the first of them is sent.
+type IsWithdrawn = Arc<OnceLock<bool>>;
 
 /// Where the events of a watch go.
 pub(super) enum Listener {
@@ -78,7 +84,7 @@ pub(super) enum Listener {
 /// The reply to a request that has been queued.
 pub(crate) struct PendingReply {
     reply: oneshot::Receiver<Answer<Response>>,
-    is_withdrawn: Option<Arc<AtomicBool>>,
+    is_withdrawn: Option<IsWithdrawn>,
 }
 
 impl Connection {
@@ -90,6 +96,11 @@ impl Connection {
     /// Like [`send`](Self::send), for a caller that may [withdraw](PendingReply::withdraw) the request.
     pub(crate) fn send_withdrawable(&self, request: Request) -> PendingReply {
         self.queue(Priority::Normal, request, None, Some(Arc::default()))
+    }
+
+    /// Sends a request that can be withdrawn only together with the one before it.
+    pub(crate) fn send_after(&self, before: &PendingReply, request: Request) -> PendingReply {
+        self.queue(Priority::Normal, request, None, before.is_withdrawn.clone())
     }
 
     /// Sends the request that `request` makes from a new watch's id.
@@ -108,7 +119,7 @@ impl Connection {
         priority: Priority,
         request: Request,
         listener: Option<Listener>,
-        is_withdrawn: Option<Arc<AtomicBool>>,
+        is_withdrawn: Option<IsWithdrawn>,
     ) -> PendingReply {
         let (sender, reply) = oneshot::channel();
         let job = Job { request, reply: sender, listener, is_withdrawn: is_withdrawn.clone() };
@@ -159,6 +170,11 @@ impl ConnectionInfo {
         *lock(&self.synced_at)
     }
 
+    /// Whether it has answered a caller within `period`.
+    pub(crate) fn has_answered_within(&self, period: Duration) -> bool {
+        lock(&self.answered_at).is_some_and(|at| self.session.runtime.now() - at < period)
+    }
+
     /// How many bytes of requests and replies may be in flight now.
     pub(crate) fn window(&self) -> usize {
         self.window.load(SeqCst)
@@ -174,10 +190,18 @@ impl Job {
         let _ = self.reply.send(Err(fault));
     }
 
+    /// Says whether it is to be sent, after which it can no longer be withdrawn.
+    pub(super) fn take_turn(&self) -> bool {
+        !self.is_abandoned()
+            && self.is_withdrawn.as_ref().is_none_or(|flag| !*flag.get_or_init(|| false))
+    }
+
     /// Whether its caller no longer wants it sent.
     pub(super) fn is_abandoned(&self) -> bool {
+        if let Some(is_withdrawn) = self.is_withdrawn.as_ref().and_then(|flag| flag.get()) {
+            return *is_withdrawn;
+        }
         self.reply.is_closed()
-            || self.is_withdrawn.as_ref().is_some_and(|flag| flag.load(SeqCst))
             || match &self.listener {
                 Some(Listener::Once(listener)) => listener.is_closed(),
                 Some(Listener::Persistent(listener)) => listener.is_closed(),
@@ -189,7 +213,7 @@ impl Job {
 impl PendingReply {
     /// Asks that the request not be sent, if it has not been. The reply is then [`Fault::Unsent`].
     pub(crate) fn withdraw(&self) {
-        self.is_withdrawn.iter().for_each(|flag| flag.store(true, SeqCst));
+        self.is_withdrawn.iter().for_each(|flag| _ = flag.set(true));
     }
 }
 

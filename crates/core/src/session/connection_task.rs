@@ -63,6 +63,7 @@ struct InFlight {
     watch: Option<WatchId>,
     share: Share,
     ephemerals: Effect,
+    is_heartbeat: bool,
 }
 
 pub(super) fn start(opened: Opened) -> Connection {
@@ -81,6 +82,7 @@ pub(super) fn start(opened: Opened) -> Connection {
         large_write_turn: Default::default(),
         synced_at: Mutex::default(),
         last_poll: Mutex::new(runtime.now()),
+        answered_at: Mutex::default(),
         ended: CancellationToken::new(),
     });
     let (sender, commands) = mpsc::unbounded_channel();
@@ -151,6 +153,7 @@ impl ConnectionTask {
                 Command::Send(Priority::Heartbeat, job) => {
                     let share = self.admission.share_of(&job.request, false);
                     self.send(job, share, Effect::default());
+                    self.in_flight.back_mut().into_iter().for_each(|sent| sent.is_heartbeat = true);
                 }
                 Command::Send(Priority::Cleanup, job) => self.cleanup_queue.push_back(job),
                 Command::Send(Priority::Normal, job) => self.normal_queue.push_back(job),
@@ -184,6 +187,10 @@ impl ConnectionTask {
             let share = self.admission.share_of(&job.request, !session.lease_users.is_empty());
             if !self.admission.has_room_for(&share) {
                 return queue.push_front(job);
+            }
+            if !is_cleanup && !job.take_turn() {
+                job.fail(Fault::Unsent);
+                continue;
             }
             // Older servers do not list a session's nodes when they end it, and so have no limit.
             let verdict = match job.request.writes() {
@@ -224,7 +231,15 @@ impl ConnectionTask {
         };
         self.admission.admit(&share);
         let (sent, watch) = (self.now(), request.watch());
-        self.in_flight.push_back(InFlight { reply, sent, reach, watch, share, ephemerals });
+        self.in_flight.push_back(InFlight {
+            reply,
+            sent,
+            reach,
+            watch,
+            share,
+            ephemerals,
+            is_heartbeat: false,
+        });
         self.raw.send(request);
     }
 
@@ -252,6 +267,8 @@ impl ConnectionTask {
         let is_usable = !matches!(answer, Err(Fault::Interrupted));
         if !is_usable {
             self.info.hang_up();
+        } else if !request.is_heartbeat {
+            *lock(&self.info.answered_at) = Some(now);
         }
         let mut ephemerals = lock(&session.ephemerals);
         ephemerals.settle(request.ephemerals, answer.as_ref());

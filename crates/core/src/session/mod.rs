@@ -20,8 +20,10 @@ mod large_write;
 mod lease;
 #[cfg(test)]
 mod lease_model;
+mod locals;
 mod path_counts;
 mod requests;
+mod seen_parents;
 mod state;
 mod status;
 mod supervisor;
@@ -33,6 +35,7 @@ pub(crate) use self::connection::{Connection, PendingReply, Priority};
 pub(crate) use self::ensemble::Members;
 pub(crate) use self::fault::{Answer, Fault};
 pub(crate) use self::lease::Epoch;
+pub use self::locals::Local;
 pub(crate) use self::path_counts::Counted;
 pub(crate) use self::requests::{committed, created};
 pub(crate) use self::state::SessionState;

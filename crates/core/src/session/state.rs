@@ -10,7 +10,9 @@ use tokio_util::task::TaskTracker;
 use super::Settings;
 use super::ephemerals::Ephemerals;
 use super::lease::{Epoch, Lease};
+use super::locals::Locals;
 use super::path_counts::PathCounts;
+use super::seen_parents::SeenParents;
 use crate::transport::{Instant, Runtime, ServerVersion, SessionGrant};
 use crate::types::{LossReason, SessionId, lock};
 
@@ -28,6 +30,8 @@ pub(crate) struct SessionState {
     pub(crate) claims: PathCounts,
     /// The parents under which a dropped node's delete has not been sent yet.
     pub(crate) pending_deletes: PathCounts,
+    pub(crate) locals: Locals,
+    pub(crate) seen_parents: SeenParents,
     /// See [`may_have_late_writes`](Self::may_have_late_writes).
     pub(super) may_have_late_writes: AtomicBool,
     /// Set once a server has turned out to be older than 3.6, which costs a connection to find out.
@@ -54,6 +58,8 @@ impl SessionState {
             lease_users,
             claims: PathCounts::default(),
             pending_deletes: PathCounts::default(),
+            locals: Locals::default(),
+            seen_parents: SeenParents::default(),
             may_have_late_writes: AtomicBool::new(false),
             old_version: OnceLock::new(),
             grant,
