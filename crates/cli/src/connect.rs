@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use zk_recipes::{Client, ClientBuilder, Error, ErrorKind, Tls};
 
 use crate::args::Connection;
+use crate::hints::Hint;
 
 pub fn builder(options: &Connection) -> Result<ClientBuilder> {
     let mut builder = Client::builder()
@@ -27,6 +28,12 @@ pub fn builder(options: &Connection) -> Result<ClientBuilder> {
         }
         _ => bail!("--tls-cert and --tls-key go together, and need --tls-ca"),
     })
+}
+
+/// A command that creates no nodes does not create the chroot either, so a mistyped one is an error.
+pub async fn open(builder: ClientBuilder, creates_nodes: bool) -> Result<Client> {
+    let builder = if creates_nodes { builder } else { builder.require_namespace() };
+    builder.connect().await.hint(ErrorKind::NoNode, "check the chroot in --connect or ZK_CONNECT")
 }
 
 pub fn credentials() -> Option<OsString> {

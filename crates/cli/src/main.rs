@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use crate::args::{Args, Command, Query};
+use crate::args::{Args, Command, Nodes, Query};
 use crate::output::Output;
 use crate::process::watchdog;
 
@@ -64,13 +64,14 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Manual(command) => manual::run(command),
         Command::Import(options) => {
             let records = backup::read(&options.file, &options.path, !options.no_acl)?;
-            let client = builder()?.connect().await?;
+            let client = connect::open(builder()?, !options.dry_run).await?;
             let outcome = backup::import(&client, records, &options, output).await;
             connect::close(&client).await;
             outcome
         }
         Command::Query(query) => {
-            let client = builder()?.connect().await?;
+            let creates = matches!(query, Query::Nodes(Nodes::Create { .. }));
+            let client = connect::open(builder()?, creates).await?;
             let outcome = match query {
                 Query::Nodes(command) => nodes::run(&client, command, output).await,
                 Query::Inspect(command) => inspect::run(&client, command, output).await,

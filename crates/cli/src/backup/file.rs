@@ -53,6 +53,10 @@ fn parse(bytes: &[u8], root: &str, with_acls: bool) -> Result<Vec<Record>> {
         let line = line_at(text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
         bail!("line {line} is not {}; save the file as UTF-8", encoding.name());
     }
+    ensure!(
+        !text.trim_start().starts_with('['),
+        "the input is an array; give one object after another, as `zkr export` writes them"
+    );
     let mut objects = serde_json::Deserializer::from_str(&text).into_iter::<Fields>();
     let mut records = Vec::new();
     while let Some(fields) = objects.next() {

@@ -12,11 +12,11 @@ use zk_recipes::{Acl, AuthId, Client, ErrorKind, Permission, Transaction, path};
 
 use super::{Record, is_reserved};
 use crate::args::Import;
-use crate::connect;
 use crate::listing::{Progress, nodes};
 use crate::output::{Output, line};
 use crate::stat::IN_FLIGHT;
 use crate::stderr::complain_and_wait;
+use crate::{acl, connect};
 
 /// Larger writes get a session of their own, which takes time to open.
 const BYTES_PER_BATCH: usize = 60_000;
@@ -53,8 +53,12 @@ pub async fn import(
     let mut updates = steps.iter().filter(|step| step.change != Change::Create);
     let updated = updates.clone().count();
     warn_of_sequences(&steps);
+    let (created, unchanged) = (steps.len() - updated, total - steps.len());
     if options.dry_run {
-        return show(&steps, output);
+        show(&steps, output)?;
+        let sums = format!("{created} to create, {updated} to update, {unchanged} unchanged");
+        complain_and_wait(format_args!("{sums}; nothing was written"));
+        return Ok(());
     }
     if let Some(first) = updates.next().filter(|_| !options.overwrite) {
         bail!(
@@ -65,7 +69,6 @@ pub async fn import(
         );
     }
     write(client, root, &steps).await.context("the import is unfinished, and can be run again")?;
-    let (created, unchanged) = (steps.len() - updated, total - steps.len());
     Ok(output.show(
         json!({ "created": created, "updated": updated, "unchanged": unchanged }),
         [format!("{created} created, {updated} updated, {unchanged} unchanged")],
@@ -93,7 +96,27 @@ async fn plan(client: &Client, root: &str, records: Vec<Record>) -> Result<Vec<S
         );
         steps.push(Step { record, change, is_shut });
     }
+    check_acls(client, &steps).await?;
     Ok(steps)
+}
+
+/// Only the server knows its schemes and their ids. It checks the ACL of a create before anything else,
+/// so a create of the root, which can never succeed, asks it without writing.
+async fn check_acls(client: &Client, steps: &[Step]) -> Result<()> {
+    let mut checked = HashSet::new();
+    for Step { record, .. } in steps {
+        for entry in record.acl.iter().flatten().filter(|entry| checked.insert(entry.auth_id())) {
+            let probe = Transaction::new().create_with_acl("/", "", [entry.clone()]);
+            let answer = client.commit(probe.idempotent()).await;
+            ensure!(
+                !answer.is_err_and(|error| error.kind() == ErrorKind::InvalidAcl),
+                "these servers refuse the entry {} in the ACL of {}; change it, or add --no-acl",
+                acl::format(entry),
+                record.path
+            );
+        }
+    }
+    Ok(())
 }
 
 /// What each record would change.

@@ -112,7 +112,7 @@ async fn find(client: &Client, path: &str) -> Result<Recipe> {
     let recipes = census::take(client, path, &mut listing).await?;
     listing.finish()?;
     let recipe = recipes.into_iter().find(|it| it.path == path && !it.holders.is_empty());
-    recipe.with_context(|| format!("nobody holds {path}; `zkr locks` shows what is held"))
+    recipe.with_context(|| format!("nobody holds {path}; give a path that `zkr locks` shows"))
 }
 
 fn show(state: &str, holders: &[Holder], output: Output) -> Result<()> {

@@ -59,7 +59,7 @@ async fn import_shows_differences_and_overwrites_only_when_told_to() -> Result<(
     )?;
     let (import, before) = (format!("import /app {file}"), site.run("export /").await?);
     let changes = "acl       /app/acl\ndata      /app/data\ncreate    /app/new\n";
-    assert_eq!(site.run(&format!("{import} --dry-run")).await?, (0, changes.into()));
+    site.expect(&format!("{import} --dry-run"), 0, &[changes, "1 to create, 2 to update"]).await?;
     site.expect(&import, 1, &["2 nodes", "/app/acl", "--overwrite"]).await?;
     assert_eq!(site.run("export /").await?, before);
 
@@ -78,6 +78,7 @@ async fn import_writes_nothing_if_any_of_its_input_is_wrong() -> Result<()> {
     for (last, words) in [
         (json!({ "path": "z" }), "line 2"),
         (json!({ "path": "/y/z" }), "children of /y"),
+        (json!({ "path": "/z", "acl": ["ip:nonsense:r"] }), "refuse the entry ip:nonsense:r"),
         (json!({ "path": "/live" }), "ephemeral"),
         (json!({ "path": "/live/z" }), "ephemeral"),
         (json!({ "path": "/z", "data": "x".repeat(1 << 20) }), "too large"),

@@ -93,6 +93,25 @@ async fn rm_refuses_the_servers_own_nodes_before_it_deletes_any() -> Result<()> 
 }
 
 #[tokio::test]
+async fn only_commands_that_create_nodes_create_the_chroot() -> Result<()> {
+    let site = Site::new().await?;
+    let chroot = format!("{}{}/typo", site.proxy.connect_string(), site.client.namespace());
+    for words in ["ls /", "tree", "locks", "export /", "watch /", "set / a", "rm /a", "evict /a"] {
+        site.expect(&format!("{words} --connect {chroot}"), 1, &["/typo", "chroot"]).await?;
+    }
+    assert_eq!(site.client.exists("/typo").await?, None);
+    site.expect(&format!("create /a --connect {chroot}"), 0, &[]).await?;
+
+    let creates = site.proxy.requests(Op::Create);
+    for words in ["holders /a", "leader /a", "services a", "locks /a", "du /a", "export /a"] {
+        site.run(words).await?;
+    }
+    assert_eq!(site.proxy.requests(Op::Create), creates);
+    assert_eq!(site.client.children("/").await?, ["typo"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn holders_tells_a_free_lock_from_a_wrong_path() -> Result<()> {
     let site = Site::new().await?;
     for path in ["/app/locks/free", "/pool/leases", "/pool/locks"] {
