@@ -10,13 +10,15 @@ use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use zk_recipes_core::recipe::{self, Instant};
 use zk_recipes_core::{Error, ErrorKind, Result};
 
-use crate::engine::{Engine, ensure};
+use crate::engine::{Engine, created, ensure, length};
 
 pub(crate) const PUTS_IN_FLIGHT: u32 = 64;
 const SHARE_OF_ROOM: usize = 64;
 const COUNT_LASTS: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// At 2^31 the server repeats numbers or makes negative ones. This leaves room for puts that are not counted.
+const LAST_NUMBER: u32 = (1 << 31) - (1 << 24);
 
 pub(crate) struct Capacity {
     /// How many more items may be put without a count, and until when.
@@ -77,8 +79,14 @@ impl Engine {
         } else {
             // The count must include this handle's own puts.
             drop(in_flight.acquire_many(PUTS_IN_FLIGHT).await);
-            let count = ensure(&self.client, &self.settings.path).await?;
-            let room = self.settings.capacity().checked_sub(count + items);
+            let folder = ensure(&self.client, &self.settings.path).await?;
+            if created(folder) > LAST_NUMBER {
+                let error = Error::new(ErrorKind::Overflow, "put", &self.settings.path);
+                return Err(
+                    error.because("it is out of sequence numbers; drain it and delete its path")
+                );
+            }
+            let room = self.settings.capacity().checked_sub(length(folder) + items);
             *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, self.now() + COUNT_LASTS);
             if room.is_none() {
                 return Ok(None);

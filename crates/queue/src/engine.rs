@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use zk_recipes_core::recipe::{self, Instant, Scope};
-use zk_recipes_core::{Client, Error, ErrorKind, Result, path};
+use zk_recipes_core::{Client, Error, ErrorKind, Result, Stat, path};
 
 use crate::backlog::Backlog;
 use crate::capacity::Capacity;
@@ -130,16 +130,26 @@ impl Engine {
     }
 }
 
-/// How many children the folder at `path` has, once it exists. It is made persistent, as Curator
+/// The stat of the folder at `path`, once it exists. It is made persistent, as Curator
 /// creates it only at its start and fails for good if it goes.
-pub(crate) async fn ensure(client: &Client<impl Scope>, path: &str) -> Result<usize> {
+pub(crate) async fn ensure(client: &Client<impl Scope>, path: &str) -> Result<Stat> {
     loop {
         if let Some(stat) = client.exists(path).await? {
-            return Ok(stat.num_children.try_into().unwrap_or(0));
+            return Ok(stat);
         }
         match client.create(path, "").with_parents().await {
             Err(e) if matches!(e.kind(), ErrorKind::NodeExists | ErrorKind::OutcomeUnknown) => {}
-            made => return made.map(|_| 0),
+            made => return made.map(|_| Stat::default()),
         }
     }
+}
+
+pub(crate) fn length(folder: Stat) -> usize {
+    folder.num_children.try_into().unwrap_or(0)
+}
+
+/// How many children a folder has ever had, which is the number of the next. Its `cversion` counts their
+/// deletions too.
+pub(crate) fn created(folder: Stat) -> u32 {
+    folder.cversion.wrapping_add(folder.num_children).cast_unsigned() / 2
 }

@@ -55,6 +55,19 @@
 //! While puts keep coming, a new item may need a second for each 20,000 in the backlog to overtake
 //! those of a lower priority or a later time. Due times and pauses go by the consumer's clock.
 //!
+//! # On the server
+//!
+//! | Node | Kind | Holds |
+//! |---|---|---|
+//! | `<path>/queue-<number>` | persistent | An item in Curator's framing, and after that any note on its failures |
+//! | `<path>-locks/<item's name>` | ephemeral | The identity of the consumer that holds the item |
+//! | `<path>-locks/receipts/_c_<uuid>-receipt` | ephemeral | Nothing. Its version tells a handle whether a write with a lost reply was applied |
+//! | `<path>-locks/failures/<item's name>` | persistent | A simple queue's note on an item's failures |
+//! | `<path>-dead/queue-<number>` | persistent | A dead letter |
+//!
+//! A priority, due time or id stands before the number, and a simple queue's items are `qn-<number>`.
+//! The three folders stay when they are empty, since Curator fails without them.
+//!
 //! # Beside Curator
 //!
 //! Give Java's `QueueBuilder::lockPath` and [`Queue::lock_path`] the same path. A Java consumer without

@@ -26,6 +26,7 @@ const MOST_SENDS: usize = 10;
 /// - [`Full`](ErrorKind::Full) if there was no room in the time allowed.
 /// - [`TooLarge`](ErrorKind::TooLarge) unless the items fit one request, which is 1 MB by default. Each
 ///   must leave about 2 KB of that for its claim and the reason for a failure.
+/// - [`Overflow`](ErrorKind::Overflow) once the path has had two billion items. Drain it, and delete it.
 /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and then the session or the
 ///   retry policy ran out. After any other error nothing was stored.
 #[must_use = "nothing is put until this is awaited"]

@@ -9,7 +9,7 @@ use zk_recipes_core::recipe::{promptly, unless, within};
 use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result, Transaction};
 
 use crate::consumer::concerns_one_item;
-use crate::engine::{Engine, Settings, ensure};
+use crate::engine::{Engine, Settings, ensure, length};
 use crate::layout::{self, Key, LONGEST_ID, due_millis, since_1970};
 use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put, Simple};
 
@@ -105,7 +105,7 @@ impl<T, K: Kind> Queue<T, K> {
     pub async fn len(&self) -> Result<usize> {
         self.engine.checked.clone()?;
         let stat = self.engine.client.exists(self.path()).await?;
-        Ok(stat.map_or(0, |stat| stat.num_children.try_into().unwrap_or(0)))
+        Ok(stat.map_or(0, length))
     }
 
     /// Whether [`len`](Self::len) is 0.
@@ -149,9 +149,15 @@ impl<T: Decode, K: Kind> Queue<T, K> {
         }
     }
 
-    /// Like [`take`](Self::take), but fails with [`Timeout`](ErrorKind::Timeout) after `limit`.
+    /// Like [`take`](Self::take), but fails with [`Timeout`](ErrorKind::Timeout) after `limit`. With
+    /// zero, it tries once.
     pub async fn take_timeout(&self, limit: Duration) -> Result<Delivery<T>> {
-        within(&self.engine.client, limit, "take", self.path(), self.take()).await
+        if !limit.is_zero() {
+            return within(&self.engine.client, limit, "take", self.path(), self.take()).await;
+        }
+        let none =
+            || Error::new(ErrorKind::Timeout, "take", self.path()).because("no item is free");
+        self.try_take().await?.ok_or_else(none)
     }
 
     /// Like [`take`](Self::take), but gives `None` if no item is free and due, and

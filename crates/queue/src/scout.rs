@@ -13,7 +13,7 @@ use futures_util::future::{OptionFuture, Shared, try_join, try_join_all};
 use zk_recipes_core::recipe::{self, Instant, Session, Trigger, unless};
 use zk_recipes_core::{ErrorKind, Result, Stat, path};
 
-use crate::engine::{Engine, ensure};
+use crate::engine::{Engine, created, ensure};
 use crate::layout::{Key, Layout};
 use crate::lock;
 
@@ -34,7 +34,7 @@ pub(crate) struct Scout {
     items: Option<Watch>,
     claims: Option<Watch>,
     /// What [`creations`] gave just before the last listing.
-    creations: Option<(i64, i32)>,
+    creations: Option<(i64, u32)>,
     /// The listings so far are paid for at this time.
     paid_at: Instant,
     claims_listed_at: Instant,
@@ -209,8 +209,8 @@ fn has_fired(watch: &Option<Watch>) -> bool {
 }
 
 /// What changes when a child is created, and not when one is deleted.
-fn creations(stat: Stat) -> (i64, i32) {
-    (stat.czxid, stat.cversion.wrapping_add(stat.num_children))
+fn creations(stat: Stat) -> (i64, u32) {
+    (stat.czxid, created(stat))
 }
 
 async fn watch_folder(session: &Session, path: &str) -> Result<(Vec<String>, Watch)> {

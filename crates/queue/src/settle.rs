@@ -8,7 +8,7 @@ use zk_recipes_core::{CreateMode, Error, ErrorKind, Result, Transaction, path};
 use crate::backlog::Fate;
 use crate::claim::Claim;
 use crate::delivery::Failed;
-use crate::engine::ensure;
+use crate::engine::{ensure, length};
 use crate::frame::{Note, frame};
 use crate::layout::{Layout, due_millis};
 use crate::lock;
@@ -52,7 +52,7 @@ impl Claim {
         if is_final || count >= settings.max_tries {
             let dead = settings.dead_letters();
             let letters = ensure(self.guard.session().client(), &dead.path);
-            if self.guard.while_held(letters).await?? < dead.capacity() {
+            if length(self.guard.while_held(letters).await??) < dead.capacity() {
                 let stem = dead.item(settings.layout.dead_stem(&self.pick.key.name));
                 self.bury(&stem, &note).await?;
                 warn!(item, tries = count, reason = ?note.reason, "moved an item to the dead letters");

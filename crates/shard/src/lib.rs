@@ -28,7 +28,8 @@
 //!
 //! - **Never two owners.** Each shard is a lock of its own, with a lease, a rising fencing token and
 //!   fenced transactions: see [`Hold`]. An owner that is cut off stops before its successor can start.
-//! - **Even.** Members' counts differ by at most one.
+//! - **Even.** Members' counts differ by at most one, except while shards are
+//!   [kept for a member](Shards::restart_grace) that has gone.
 //! - **Sticky.** A join moves shards only to the newcomer, and a leave moves only the leaver's. All
 //!   other shards keep running.
 //! - **Drained first.** A shard moves when its work has returned, or has been stopped at the

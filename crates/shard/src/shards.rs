@@ -83,7 +83,8 @@ impl Shards {
     /// Keeps this member's shards for it for this long after it has gone, so that a restart under the
     /// same id moves nothing. Nobody works on them meanwhile. The default is zero.
     ///
-    /// The grace runs from the start of a shutdown, or from the end of a crashed member's session.
+    /// The grace runs from the start of a shutdown, or from the end of a crashed member's session. If no
+    /// other member was there to see that, it runs from when the next one joins.
     pub fn restart_grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }

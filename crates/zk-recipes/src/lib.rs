@@ -1,5 +1,5 @@
-//! Locks, leader election, live configuration and discovery on ZooKeeper, for tokio. The recipes use
-//! Apache Curator's layouts, so Rust and Java services can share paths.
+//! Locks, leader election, shards, queues, live configuration and discovery on ZooKeeper, for tokio. The
+//! recipes use Apache Curator's layouts, so Rust and Java services can share paths.
 //!
 //! ```
 //! use zk_recipes::Client;
@@ -44,6 +44,7 @@
 //! | To hand out jobs, with retries | [`queue::Queue`], [`queue::Consumer`] | `queue` |
 //! | Jobs by priority, for later, or to cancel | [`queue::PriorityQueue`], [`queue::DelayQueue`], [`queue::IdQueue`] | `queue` |
 //! | Plain reads, writes and watches | [`Client`] | |
+//! | Every node below a path, once | [`Client::subtree`] | |
 //! | Something else | [`recipe`] | |
 //!
 //! `lock`, `leader` and `cache` are on by default. Searching for a Curator class finds its counterpart.

@@ -2,6 +2,7 @@
 
 use zk_recipes::counter::{AtomicCounter, SharedCount};
 use zk_recipes::lock::Mutex;
+use zk_recipes::queue::Queue;
 use zk_recipes::{Client, ErrorKind};
 use zk_recipes_testkit::TestServer;
 use zk_recipes_tests::{Result, is_pending, kind, soon};
@@ -60,6 +61,20 @@ async fn at_the_end_of_the_sequence_order_holds_and_newcomers_get_a_loud_error()
     assert!(is_pending(&mut waiter).await);
     drop(holder);
     assert!(soon(waiter).await?.is_held());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_queue_refuses_puts_before_its_numbers_run_out_and_works_again_once_deleted() -> Result<()>
+{
+    let (_server, client) = seeded(0, i32::MAX - (1 << 24) + 1).await?;
+    let queue = Queue::<String>::new(&client, "/node").capacity(10);
+    queue.put("last").await?;
+    assert_eq!(kind(queue.put("too late").await), ErrorKind::Overflow);
+    assert_eq!(queue.pop().await?, "last");
+    client.delete("/node").await?;
+    queue.put("first").await?;
+    assert_eq!(soon(queue.pop()).await?, "first");
     Ok(())
 }
 

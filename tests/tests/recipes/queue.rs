@@ -179,6 +179,16 @@ async fn what_does_not_decode_goes_to_the_dead_letters_whole() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_timeout_of_zero_tries_once() -> Result<()> {
+    let rig = Rig::new().await?;
+    let queue = Queue::<String>::new(&rig.admin, rig.at("q"));
+    queue.put("job").await?;
+    let _held = queue.take_timeout(Duration::ZERO).await?;
+    assert_eq!(kind(queue.take_timeout(Duration::ZERO).await), ErrorKind::Timeout);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_full_queue_refuses_or_waits() -> Result<()> {
     let rig = Rig::new().await?;
     let queue = Queue::<String>::new(&rig.admin, rig.at("q")).capacity(150);

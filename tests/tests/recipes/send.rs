@@ -8,6 +8,7 @@ use zk_recipes::discovery::{GroupMember, ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::{ActiveStandby, LeaderLatch, LeaderObserver};
 use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
 use zk_recipes::queue::{IdQueue, Queue};
+use zk_recipes::shard::{Shard, Shards, WorkerIds};
 use zk_recipes::{Bytes, Client, Transaction};
 use zk_recipes_tests::{Result, Rig};
 
@@ -46,6 +47,11 @@ async fn use_everything(hosts: String) -> Result<i64> {
     tokio::try_join!(queue.try_take(), queue.peek())?;
     queue.consumer().run_until(async {}, async |_, _| anyhow::Ok(())).await?;
     IdQueue::<String>::new(client, "/ids").remove("id").await?;
+    let shards = Shards::new(client, "/shards", 1);
+    shards.change_count().await?;
+    shards.run_until("id", async {}, async |shard: Shard| shard.draining().await).await?;
+    shards.observer().owner(0).await?;
+    WorkerIds::new(client, "/workers", 1).acquire_timeout(long).await?.release().await?;
     let registry = ServiceRegistry::new(client, "/services");
     registry.register(ServiceInstance::new("api", "a", 1)).await?.set_enabled(false).await?;
     tokio::try_join!(registry.instances("api"), registry.provider("api"))?;
