@@ -10,12 +10,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use tracing::error;
-use zk_recipes_core::recipe::{backoff, now, sleep};
-use zk_recipes_core::{Client, LossReason, Result};
+use zk_recipes_core::recipe::{Backoff, backoff, now, sleep};
+use zk_recipes_core::{Client, Guard, LossReason, Result};
 
 use crate::Term;
 use crate::candidate::Candidate;
+use crate::term::TermUsers;
 
+const MARKER: &str = "lock-";
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Also the length of a term after which earlier failures are forgotten.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -28,7 +30,7 @@ type Report = Arc<dyn Fn(&TermEnd) + Send + Sync>;
 /// An election in which the winner leads for as long as its job runs.
 ///
 /// ```
-/// use zk_recipes_leader::{LeaderSelector, TermEnd};
+/// use zk_recipes_leader::LeaderSelector;
 ///
 /// # async fn compact(_: zk_recipes_core::FencingToken) -> std::io::Result<()> { Ok(()) }
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -37,7 +39,7 @@ type Report = Arc<dyn Fn(&TermEnd) + Send + Sync>;
 /// let selector = LeaderSelector::new(&client, "/compaction", "db-1");
 ///
 /// let end = selector.run(|term| async move { Ok(compact(term.fencing_token()).await?) }).await?;
-/// assert!(matches!(end, TermEnd::Finished));
+/// end.into_result()?; // an error if the job failed or panicked, or leadership was lost
 /// # Ok(()) }
 /// ```
 ///
@@ -66,8 +68,17 @@ pub trait LeaderListener: Send + Sync {
     async fn lead(&self, term: Term) -> Result<(), JobError>;
 }
 
-/// How a [`LeaderSelector`]'s term ended.
+/// How a [`LeaderSelector`]'s term ended. The compiler warns if it is not looked at:
+///
+/// ```compile_fail
+/// #![deny(unused_must_use)]
+/// async fn careless(selector: zk_recipes_leader::LeaderSelector) -> zk_recipes_core::Result<()> {
+///     selector.run(async |_| Err("the disk is full".into())).await?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Debug)]
+#[must_use = "the job may have failed, panicked or lost leadership; `into_result()?` passes that on"]
 #[non_exhaustive]
 pub enum TermEnd {
     /// The job returned `Ok` while it still led.
@@ -78,6 +89,13 @@ pub enum TermEnd {
     Failed(JobError),
     /// The job panicked with this message.
     Panicked(String),
+}
+
+impl TermEnd {
+    /// `Ok` if the job finished while it still led. Any other end becomes the error.
+    pub fn into_result(self) -> Result<(), Self> {
+        if let Self::Finished = self { Ok(()) } else { Err(self) }
+    }
 }
 
 impl LeaderSelector {
@@ -120,51 +138,94 @@ impl LeaderSelector {
     where
         F: Future<Output = Result<(), JobError>>,
     {
-        let client = &self.candidate.client;
-        let mut pauses = backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
+        let mut pauses = self.pauses();
         loop {
-            let (guard, users) = self.candidate.win("lock-").await?;
-            let began = now(client);
-            let work = AssertUnwindSafe(async { job(users.term()).await }).catch_unwind();
-            let end = match guard.while_held(work).await {
-                Ok(Err(panic)) => TermEnd::Panicked(message(panic.as_ref())),
-                Ok(Ok(Err(error))) => TermEnd::Failed(error),
-                Ok(Ok(Ok(()))) if guard.is_held() => TermEnd::Finished,
-                _ => TermEnd::Lost(guard.lost().await),
-            };
-            let has_failed = self.report_end(&end);
-            // A lost guard is kept while the term is in use, which keeps rivals out for a while longer.
-            let lost_guard = if guard.is_held() {
-                // The job has ended, so a loss during the release does not change how the term ended.
-                let _ = guard.release().await;
-                None
-            } else {
-                Some(guard)
-            };
-            if !self.requeue {
+            let (guard, users) = self.candidate.win(MARKER).await?;
+            let work = async { job(users.term()).await };
+            if let Some(end) = self.lead(guard, &users, work, &mut pauses).await? {
                 return Ok(end);
             }
-            if let Some(guard) = &lost_guard {
-                self.candidate.may_stand_again(guard.lost().await)?;
+        }
+    }
+
+    /// Like [`run`](Self::run), for a job with an error type of its own, or an async closure that changes
+    /// what it captures. The job has to name its error type, which `run` spares it. In a spawned task write
+    /// `async move |term|`, since the compiler cannot yet show that a closure which borrows is `Send`.
+    ///
+    /// ```
+    /// # async fn compact() -> std::io::Result<()> { Ok(()) }
+    /// # async fn example(selector: zk_recipes_leader::LeaderSelector) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut terms = 0;
+    /// let job = async |_term| {
+    ///     terms += 1;
+    ///     compact().await
+    /// };
+    /// selector.run_job(job).await?.into_result()?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn run_job<E: Into<JobError>>(
+        &self,
+        mut job: impl AsyncFnMut(Term) -> Result<(), E>,
+    ) -> Result<TermEnd> {
+        let mut pauses = self.pauses();
+        loop {
+            let (guard, users) = self.candidate.win(MARKER).await?;
+            let work = async { job(users.term()).await.map_err(Into::into) };
+            if let Some(end) = self.lead(guard, &users, work, &mut pauses).await? {
+                return Ok(end);
             }
-            users.until_unused(&self.candidate.path).await;
-            drop(lost_guard);
-            let lasted = now(client) - began;
-            if !has_failed || lasted > LONGEST_PAUSE {
-                pauses.reset();
-            }
-            if has_failed {
-                pauses.pause()
-            } else {
-                sleep(client, FIRST_PAUSE.saturating_sub(lasted))
-            }
-            .await;
         }
     }
 
     /// Like [`run`](Self::run), with a listener for the job.
     pub async fn run_listener(&self, listener: &dyn LeaderListener) -> Result<TermEnd> {
         self.run(|term| listener.lead(term)).await
+    }
+
+    fn pauses(&self) -> Backoff {
+        backoff(&self.candidate.client, FIRST_PAUSE, LONGEST_PAUSE)
+    }
+
+    /// Runs the `work` of a term that has been won. Gives `None` when it is time to stand again.
+    async fn lead(
+        &self,
+        guard: Guard,
+        users: &TermUsers,
+        work: impl Future<Output = Result<(), JobError>>,
+        pauses: &mut Backoff,
+    ) -> Result<Option<TermEnd>> {
+        let client = &self.candidate.client;
+        let (began, work) = (now(client), AssertUnwindSafe(work).catch_unwind());
+        let end = match guard.while_held(work).await {
+            Ok(Err(panic)) => TermEnd::Panicked(message(panic.as_ref())),
+            Ok(Ok(Err(error))) => TermEnd::Failed(error),
+            Ok(Ok(Ok(()))) if guard.is_held() => TermEnd::Finished,
+            _ => TermEnd::Lost(guard.lost().await),
+        };
+        let has_failed = self.report_end(&end);
+        // A lost guard is kept while the term is in use, which keeps rivals out for a while longer.
+        let lost_guard = if guard.is_held() {
+            // The job has ended, so a loss during the release does not change how the term ended.
+            let _ = guard.release().await;
+            None
+        } else {
+            Some(guard)
+        };
+        if !self.requeue {
+            return Ok(Some(end));
+        }
+        if let Some(guard) = &lost_guard {
+            self.candidate.may_stand_again(guard.lost().await)?;
+        }
+        users.until_unused(&self.candidate.path).await;
+        drop(lost_guard);
+        let lasted = now(client) - began;
+        if !has_failed || lasted > LONGEST_PAUSE {
+            pauses.reset();
+        }
+        if has_failed { pauses.pause() } else { sleep(client, FIRST_PAUSE.saturating_sub(lasted)) }
+            .await;
+        Ok(None)
     }
 
     /// Reports the end of a term, and says whether the job was at fault.
@@ -193,6 +254,16 @@ impl fmt::Display for TermEnd {
             Self::Lost(reason) => write!(f, "leadership was lost: {reason}"),
             Self::Failed(error) => write!(f, "the job failed: {error}"),
             Self::Panicked(message) => write!(f, "the job panicked: {message}"),
+        }
+    }
+}
+
+impl std::error::Error for TermEnd {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Lost(reason) => Some(reason),
+            Self::Failed(error) => Some(&**error),
+            Self::Finished | Self::Panicked(_) => None,
         }
     }
 }

@@ -37,7 +37,7 @@ async fn main() -> anyhow::Result<()> {
 
     tokio::select! {
         () = shutdown => println!("shutting down"),
-        ended = stocktaking => drop(ended?),
+        ended = stocktaking => ended?.into_result()?,
         () = take_orders(&client, &config) => {}
     }
     client.close().await;

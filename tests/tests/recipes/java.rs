@@ -137,7 +137,7 @@ async fn both_elections_pass_between_the_languages() -> Result<()> {
                         .await
                         .unwrap();
                 } else {
-                    LeaderSelector::new(&client, path, "rust-é").run(&lead).await?;
+                    LeaderSelector::new(&client, path, "rust-é").run(&lead).await?.into_result()?;
                 }
                 anyhow::Ok(())
             });

@@ -306,3 +306,23 @@ async fn an_old_active_can_neither_write_nor_remove_its_successors_node() -> Res
     assert_eq!(rig.admin.get(path).await?.value, "new");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_job_may_have_its_own_error_type_and_change_what_it_captures() -> Result<()> {
+    let rig = Rig::new().await?;
+    let selector = LeaderSelector::new(&rig.admin, &rig.path, "me");
+    let mut tokens = Vec::new();
+    let borrowing = async |term: Term| {
+        tokens.push(term.fencing_token());
+        anyhow::Ok(())
+    };
+    selector.run_job(borrowing).await?.into_result()?;
+    let owning = async move |term: Term| -> anyhow::Result<()> {
+        tokens.push(term.fencing_token());
+        anyhow::bail!("it failed in term {}", tokens.len())
+    };
+    let end = soon(tokio::spawn(async move { selector.run_job(owning).await })).await??;
+    let failure = end.into_result().unwrap_err();
+    assert_eq!(std::error::Error::source(&failure).unwrap().to_string(), "it failed in term 2");
+    Ok(())
+}
