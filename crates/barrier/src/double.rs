@@ -10,7 +10,7 @@ use std::future::{pending, ready};
 use std::time::Duration;
 
 use futures_util::future::try_join3;
-use zk_recipes_core::recipe::{Session, sleep, unless, within};
+use zk_recipes_core::recipe::{Session, promptly, sleep, unless, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Transaction, path};
 
 use crate::member::Member;
@@ -61,6 +61,13 @@ pub struct Entered {
     began: i64,
 }
 
+/// What an entrant does if other members are missing.
+#[derive(Clone, Copy, PartialEq)]
+enum WhenTooFew {
+    Wait,
+    GiveUp,
+}
+
 impl DoubleBarrier {
     /// The barrier at `path`, for this many `members`, on which all of them must agree.
     pub fn new(client: &Client, path: impl Into<String>, members: usize) -> Self {
@@ -73,6 +80,24 @@ impl DoubleBarrier {
     ///
     /// `InvalidInput` for a bad path, or a barrier for no members.
     pub async fn enter(&self) -> Result<Entered> {
+        self.enter_or(WhenTooFew::Wait).await
+    }
+
+    /// Waits up to `limit` to enter. With zero, it enters only if it is the last that the round needs, or
+    /// the round is under way.
+    ///
+    /// # Errors
+    ///
+    /// `Timeout` if members are missing, and `Unavailable` if ZooKeeper does not answer.
+    pub async fn enter_timeout(&self, limit: Duration) -> Result<Entered> {
+        let Round { client, path } = &self.round;
+        if limit.is_zero() {
+            return promptly(client, "enter", path, self.enter_or(WhenTooFew::GiveUp)).await;
+        }
+        within(client, limit, "enter", path, self.enter()).await
+    }
+
+    async fn enter_or(&self, too_few: WhenTooFew) -> Result<Entered> {
         let round = &self.round;
         path::validate(&round.path)?;
         if self.members == 0 {
@@ -83,22 +108,21 @@ impl DoubleBarrier {
         loop {
             round.clear_if_finished().await?;
             let session = round.client.on_live_session(|session| ready(Ok(session))).await?;
-            let entered =
-                unless(ErrorKind::SessionLost, self.enter_on(&session, &mut member).await)?;
-            match entered.flatten() {
+            let entered = self.enter_on(&session, &mut member, too_few).await;
+            match unless(ErrorKind::SessionLost, entered)?.flatten() {
                 Some(began) => return Ok(Entered { member, began }),
                 None => member.remove().await?,
             }
         }
     }
 
-    /// Waits up to `limit` to enter, and then fails with `Timeout`.
-    pub async fn enter_timeout(&self, limit: Duration) -> Result<Entered> {
-        within(&self.round.client, limit, "enter", &self.round.path, self.enter()).await
-    }
-
     /// Gives the czxid of `ready`, or `None` if someone deleted the member's node first.
-    async fn enter_on(&self, session: &Session, member: &mut Member) -> Result<Option<i64>> {
+    async fn enter_on(
+        &self,
+        session: &Session,
+        member: &mut Member,
+        too_few: WhenTooFew,
+    ) -> Result<Option<i64>> {
         let (client, flag) = (session.client(), self.round.node(READY));
         let node = member.join(session).await?;
         let parent = client.exists(&self.round.path);
@@ -106,6 +130,9 @@ impl DoubleBarrier {
         let (Some(own), flag_stat, Some(parent)) = stats else { return Ok(None) };
         if let Some(flag) = flag_stat {
             return Ok(Some(flag.czxid));
+        }
+        if too_few == WhenTooFew::GiveUp {
+            return self.start_now(session).await.map(Some);
         }
         let count = usize::try_from(parent.num_children).unwrap_or(0);
         let is_newest = parent.pzxid == own.czxid;
@@ -126,6 +153,24 @@ impl DoubleBarrier {
             deleted = node.deleted() => deleted.map(|()| None),
             started = session.wait_for_node(&flag, |stat| stat) => started.map(|it| Some(it.czxid)),
             failed = start => failed,
+        }
+    }
+
+    /// Starts the round and gives the czxid of `ready`, or fails with `Timeout` if that would take waiting.
+    async fn start_now(&self, session: &Session) -> Result<i64> {
+        loop {
+            let names = session.client().children(&self.round.path).await?;
+            if let Some(began) = self.round.created(READY).await? {
+                return Ok(began);
+            }
+            let names = Vec::from_iter(names.into_iter().filter(|name| name != READY));
+            if names.len() < self.members {
+                let cause = format!("{} of {} members are there", names.len(), self.members);
+                return Err(
+                    Error::new(ErrorKind::Timeout, "enter", &self.round.path).because(cause)
+                );
+            }
+            self.round.announce(session, &names).await?;
         }
     }
 
@@ -177,10 +222,32 @@ impl Entered {
         round.clear_if_empty().await
     }
 
-    /// Waits up to `limit` for the others, and then fails with `Timeout`. It has left either way.
+    /// Waits up to `limit` for the others. With zero, it succeeds only if their nodes have gone already.
+    ///
+    /// # Errors
+    ///
+    /// `Timeout` if others are still there, and `Unavailable` if ZooKeeper does not answer. It has left
+    /// either way.
     pub async fn leave_timeout(self, limit: Duration) -> Result<()> {
         let Round { client, path } = self.member.round.clone();
+        if limit.is_zero() {
+            return promptly(&client, "leave", &path, self.leave_if_last()).await;
+        }
         within(&client, limit, "leave", &path, self.leave()).await
+    }
+
+    async fn leave_if_last(mut self) -> Result<()> {
+        if !self.others().await?.is_empty() {
+            let error = Error::new(ErrorKind::Timeout, "leave", &self.member.round.path);
+            return Err(error.because("other members are still there"));
+        }
+        self.end_round().await?;
+        self.member.round.clear_if_empty().await
+    }
+
+    async fn others(&self) -> Result<BTreeSet<String>> {
+        let mut members = self.member.round.members().await?;
+        if members.remove(&self.member.name) { Ok(members) } else { Err(self.node_gone()) }
     }
 
     /// Removes this member's node and waits for the `lowest` member, with no listing if all goes well.
@@ -203,10 +270,7 @@ impl Entered {
     /// the members that are still to be waited for.
     async fn leave_in_order(&mut self) -> Result<BTreeSet<String>> {
         loop {
-            let mut others = self.member.round.members().await?;
-            if !others.remove(&self.member.name) {
-                return Err(self.node_gone());
-            }
+            let others = self.others().await?;
             match others.first() {
                 Some(next) if self.member.name < *next => {
                     let round = &self.member.round;

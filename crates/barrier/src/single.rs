@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use zk_recipes_core::recipe::{Session, unless, within};
-use zk_recipes_core::{Client, ErrorKind, Result, Stat};
+use zk_recipes_core::recipe::{Session, promptly, unless, within};
+use zk_recipes_core::{Client, Error, ErrorKind, Result, Stat};
 
 /// Holds waiters back for as long as it is set.
 ///
@@ -84,8 +84,19 @@ impl Barrier {
         self.client.on_live_session(attempt).await
     }
 
-    /// Waits up to `limit`, and then fails with `Timeout`.
+    /// Waits up to `limit`. With zero, it looks once.
+    ///
+    /// # Errors
+    ///
+    /// `Timeout` if it is still set, and `Unavailable` if ZooKeeper does not answer.
     pub async fn wait_timeout(&self, limit: Duration) -> Result<()> {
-        within(&self.client, limit, "wait at", &self.path, self.wait()).await
+        let (client, path) = (&self.client, &self.path);
+        if !limit.is_zero() {
+            return within(client, limit, "wait at", path, self.wait()).await;
+        }
+        if promptly(client, "wait at", path, self.is_set()).await? {
+            return Err(Error::new(ErrorKind::Timeout, "wait at", path).because("it is set"));
+        }
+        Ok(())
     }
 }

@@ -149,8 +149,8 @@ impl<T: Decode, K: Kind> Queue<T, K> {
         }
     }
 
-    /// Like [`take`](Self::take), but fails with [`Timeout`](ErrorKind::Timeout) after `limit`. With
-    /// zero, it tries once.
+    /// Like [`take`](Self::take), but fails after `limit`: with [`Timeout`](ErrorKind::Timeout), or with
+    /// [`Unavailable`](ErrorKind::Unavailable) if ZooKeeper does not answer. With zero, it tries once.
     pub async fn take_timeout(&self, limit: Duration) -> Result<Delivery<T>> {
         if !limit.is_zero() {
             return within(&self.engine.client, limit, "take", self.path(), self.take()).await;

@@ -276,3 +276,27 @@ async fn a_round_costs_each_member_a_few_small_requests() -> Result<()> {
     assert!(round.0 <= 30 * WAITING && round.1 <= 5_000 * WAITING, "{round:?}");
     rig.until_clean(&client).await
 }
+
+#[tokio::test]
+async fn a_zero_timeout_tries_once() -> Result<()> {
+    let (rig, zero) = (Rig::new().await?, Duration::ZERO);
+    let barrier = Barrier::new(&rig.admin, rig.at("single"));
+    barrier.wait_timeout(zero).await?;
+    barrier.set().await?;
+    assert_eq!(kind(barrier.wait_timeout(zero).await), ErrorKind::Timeout);
+    barrier.remove().await?;
+
+    let path = rig.at("double");
+    let pair = DoubleBarrier::new(&rig.admin, &path, 2);
+    assert_eq!(kind(pair.enter_timeout(zero).await), ErrorKind::Timeout);
+    rig.until_children(&path, 0).await?;
+    let completing = async {
+        rig.until_children(&path, 1).await.unwrap();
+        pair.enter_timeout(zero).await
+    };
+    let (first, second) = tokio::try_join!(pair.enter(), completing)?;
+    assert_eq!(kind(first.leave_timeout(zero).await), ErrorKind::Timeout);
+    rig.until_children(&path, 2).await?;
+    second.leave_timeout(zero).await?;
+    rig.until_clean(&rig.admin).await
+}

@@ -42,6 +42,8 @@ async fn use_everything(hosts: String) -> Result<i64> {
     queue.take_timeout(long).await?.ack_with(Transaction::new()).await?;
     queue.put("b").await?;
     queue.pop().await?;
+    queue.put("b").await?;
+    queue.take_timeout(Duration::ZERO).await?.ack().await?;
     queue.put("c").await?;
     queue.take().await?.fail("why").await?;
     tokio::try_join!(queue.try_take(), queue.peek())?;
