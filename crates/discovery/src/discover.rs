@@ -36,7 +36,8 @@ impl ServiceRegistry {
     /// ```
     ///
     /// For tonic, make an `Endpoint` in `connect`, and pass each insert and removal on to the sender
-    /// of `Channel::balance_channel`. While ZooKeeper is away, the set stays as it is.
+    /// of `Channel::balance_channel`, as `tests/tests/tonic.rs` in the repository does.
+    /// While ZooKeeper is away, the set stays as it is.
     pub fn discover<S: Send + 'static>(
         &self,
         name: &str,

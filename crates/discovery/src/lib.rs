@@ -37,6 +37,7 @@ mod payload;
 mod persistent;
 mod provider;
 mod registry;
+mod sequential;
 
 pub use group::GroupMember;
 pub use instance::{ServiceInstance, ServiceType, UriPart, UriSpec};

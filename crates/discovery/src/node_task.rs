@@ -17,10 +17,19 @@ use tracing::{error, info};
 use zk_recipes_core::recipe::{OwnedNode, Session, backoff, sleep, timeout, unless};
 use zk_recipes_core::{Bytes, Client, CreateMode, Error, ErrorKind, Result, Stat, path};
 
+use crate::sequential::Sequential;
+
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long an owner in this client that has just been dropped gets to give up the path.
 const HANDOVER: Duration = Duration::from_secs(1);
+
+/// Which sort of node is kept.
+pub(crate) enum Kind {
+    Ephemeral,
+    Sequential(Sequential),
+    Ttl(Duration),
+}
 
 /// What the owner wants on the server.
 #[derive(Clone, Debug)]
@@ -35,6 +44,8 @@ pub(crate) struct Desired {
 #[derive(Debug, Default)]
 pub(crate) struct Actual {
     pub(crate) is_present: bool,
+    /// Where a sequential node was last made.
+    pub(crate) numbered_path: Option<String>,
     /// The latest revision that was stored or refused.
     latest: Option<(u64, Result<()>)>,
 }
@@ -54,7 +65,7 @@ impl Actual {
 pub(crate) struct NodeTask {
     pub(crate) client: Client,
     pub(crate) path: String,
-    pub(crate) ttl: Option<Duration>,
+    pub(crate) kind: Kind,
     pub(crate) desired: watch::Receiver<Desired>,
     pub(crate) actual: watch::Sender<Actual>,
 }
@@ -68,11 +79,19 @@ impl NodeTask {
             is_removed = desired.wait_for(|desired| desired.remove).map(|it| it.is_ok()) => is_removed,
             never = self.keep(&owned).then(|()| pending()) => never,
         };
-        match owned.into_inner() {
-            Some(node) => node.remove().await,
-            None if is_removed && self.ttl.is_some() => self.remove_ttl_node().await,
-            None => Ok(()),
-        }
+        let node = match (owned.into_inner(), &self.kind) {
+            (None, Kind::Ttl(_)) if is_removed => return self.remove_ttl_node().await,
+            (None, Kind::Sequential(sequential)) => match sequential.find(&self.path).await {
+                Err(error) if is_about_the_session(error.kind()) => None,
+                found => found?,
+            },
+            (node, _) => node,
+        };
+        OptionFuture::from(node.map(OwnedNode::remove)).await.unwrap_or(Ok(()))
+    }
+
+    fn ttl(&self) -> Option<Duration> {
+        if let Kind::Ttl(ttl) = self.kind { Some(ttl) } else { None }
     }
 
     /// Returns only when the client has stopped for good.
@@ -102,7 +121,7 @@ impl NodeTask {
         let mut pauses = backoff(&self.client, FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             let desired = changes.borrow_and_update().clone();
-            let stored = match self.ttl {
+            let stored = match self.ttl() {
                 Some(ttl) => self.store_with_ttl(session, &desired.data, ttl).await,
                 None => self.store_ephemeral(session, &desired.data, owned).await,
             };
@@ -117,7 +136,7 @@ impl NodeTask {
                 pauses.reset();
             }
             let must_retry = refusal.is_some_and(can_be_lifted);
-            let renewal = self.ttl.filter(|_| self.actual.borrow().is_present).map(|ttl| ttl / 2);
+            let renewal = self.ttl().filter(|_| self.actual.borrow().is_present).map(|ttl| ttl / 2);
             tokio::select! {
                 biased;
                 () = session.ended() => self.note_presence(false),
@@ -161,14 +180,21 @@ impl NodeTask {
             && node.is_present().await?
         {
             self.note_presence(true);
-            if unless(ErrorKind::NoNode, session.client().set(&self.path, data).await)?.is_some() {
+            if unless(ErrorKind::NoNode, session.client().set(node.path(), data).await)?.is_some() {
                 return Ok(());
             }
         }
         loop {
             *owned = None;
             self.note_presence(false);
-            let node = owned.insert(self.claim(session).await?);
+            let node = match &self.kind {
+                Kind::Sequential(sequential) => {
+                    let node = owned.insert(sequential.create(session, &self.path, data).await?);
+                    self.actual.send_modify(|it| it.numbered_path = Some(node.path().to_owned()));
+                    node
+                }
+                _ => owned.insert(self.claim(session).await?),
+            };
             self.note_presence(true);
             if node.is_present().await? {
                 return Ok(());

@@ -8,7 +8,8 @@ use tokio::task::JoinHandle;
 use zk_recipes_core::recipe::{confirm, confirm_removal, encode, spawn};
 use zk_recipes_core::{Client, Encode, Error, ErrorKind, Result};
 
-use crate::node_task::{Actual, Desired, NodeTask};
+use crate::node_task::{Actual, Desired, Kind, NodeTask};
+use crate::sequential::Sequential;
 
 /// The TTL is renewed at half its length, which must leave time for a request.
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
@@ -56,7 +57,25 @@ impl PersistentNode {
     ///
     /// `InvalidInput`, `BadData` or `TooLarge`.
     pub fn ephemeral(client: &Client, path: impl Into<String>, value: impl Encode) -> Result<Self> {
-        Self::start(client, path.into(), value, None)
+        Self::start(client, path.into(), value, Kind::Ephemeral)
+    }
+
+    /// Starts to keep an ephemeral node at `prefix` and a number, as HiveServer2 and serversets register
+    /// with `/hiveserver2/serverUri=host:10000;sequence=` or `/service/member_`. Each time that it is
+    /// made again it gets a new number, which [`actual_path`](Self::actual_path) shows.
+    ///
+    /// In an ensemble with observers, a create that is held up between servers past a reconnect can
+    /// leave a second node until the session ends.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput`, also for a `prefix` that ends in `/`, `BadData` or `TooLarge`.
+    pub fn sequential(
+        client: &Client,
+        prefix: impl Into<String>,
+        value: impl Encode,
+    ) -> Result<Self> {
+        Self::start(client, prefix.into(), value, Kind::Sequential(Sequential::default()))
     }
 
     /// Starts to keep a node that outlasts sessions and restarts, and goes about `ttl` after this value
@@ -79,31 +98,34 @@ impl PersistentNode {
             return Err(Error::new(ErrorKind::InvalidInput, "keep", path)
                 .because("the TTL is under 100 ms"));
         }
-        Self::start(client, path.into(), value, Some(ttl))
+        Self::start(client, path.into(), value, Kind::Ttl(ttl))
     }
 
-    fn start(
-        client: &Client,
-        path: String,
-        value: impl Encode,
-        ttl: Option<Duration>,
-    ) -> Result<Self> {
+    fn start(client: &Client, path: String, value: impl Encode, kind: Kind) -> Result<Self> {
         let data = encode(client, &path, value)?;
         let desired = watch::Sender::new(Desired { data, revision: 0, remove: false });
         let (publisher, actual) = watch::channel(Actual::default());
         let task = NodeTask {
             client: client.clone(),
             path: path.clone(),
-            ttl,
+            kind,
             desired: desired.subscribe(),
             actual: publisher,
         };
         Ok(Self { client: client.clone(), path, desired, actual, task: spawn(client, task.run()) })
     }
 
-    /// Its path.
+    /// The path or prefix that it was given.
     pub fn path(&self) -> &str {
         &self.path
+    }
+
+    /// Where the node is while it [is present](Self::is_present), with its number if it has one.
+    #[doc(alias = "getActualPath")]
+    pub fn actual_path(&self) -> Option<String> {
+        let path =
+            || self.actual.borrow().numbered_path.clone().unwrap_or_else(|| self.path.clone());
+        self.is_present().then(path)
     }
 
     /// Whether the node is there, as far as this client knows.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use zk_recipes::discovery::{GroupMember, PersistentNode, ServiceInstance, ServiceRegistry};
 use zk_recipes::{Acl, AuthId, Client, CreateMode, ErrorKind, Permission};
-use zk_recipes_testkit::{Op, TestServer, eventually};
+use zk_recipes_testkit::{Direction, Op, TestServer, eventually};
 use zk_recipes_tests::{Result, Rig, kind, soon};
 
 async fn allow(rig: &Rig, path: &str, what: Permission) -> Result<()> {
@@ -186,4 +186,59 @@ async fn a_refused_value_is_stored_once_it_may_be_and_the_ttl_is_renewed_meanwhi
     allow(&rig, node.path(), Permission::ALL).await?;
     let is_stored = async || rig.admin.get(node.path()).await.is_ok_and(|it| it.value == "two");
     Ok(eventually("it is stored", is_stored).await?)
+}
+
+#[tokio::test]
+async fn a_sequential_node_comes_back_under_a_new_number() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    rig.admin.create(&rig.path, "").await?;
+    let node = PersistentNode::sequential(&client, rig.at("member_"), "one")?;
+    node.ready().await?;
+    node.set("two").await?;
+    let mut path = rig.at("member_0000000000");
+    assert_eq!(node.actual_path().as_ref(), Some(&path));
+    for expires in [false, true] {
+        if expires {
+            proxy.expire_sessions().await?
+        } else {
+            rig.admin.delete(&path).await?
+        }
+        eventually("it is back", async || node.actual_path().is_some_and(|new| new > path)).await?;
+        path = node.actual_path().unwrap();
+        assert_eq!(rig.admin.get(&path).await?.value, "two");
+        assert_eq!(rig.children(&rig.path).await.len(), 1);
+    }
+    node.remove().await?;
+    assert_eq!(rig.children(&rig.path).await, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_sequential_node_is_neither_doubled_nor_left_by_a_lost_reply_or_a_removal() -> Result<()>
+{
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let start = || PersistentNode::sequential(&client, rig.at("member_"), "same");
+    let twin = start()?;
+    twin.ready().await?;
+
+    proxy.lose_reply(Op::Create);
+    let node = start()?;
+    node.ready().await?;
+    assert!(!proxy.is_armed());
+    assert_ne!(node.actual_path(), twin.actual_path());
+    assert_eq!(rig.children(&rig.path).await.len(), 2);
+    node.remove().await?;
+
+    proxy.hold(Direction::ToClient);
+    let node = start()?;
+    rig.until_children(&rig.path, 2).await?;
+    let heal = async {
+        tokio::task::yield_now().await;
+        proxy.heal()
+    };
+    tokio::join!(node.remove(), heal).0?;
+    assert_eq!(rig.children(&rig.path).await, ["member_0000000000"]);
+    Ok(())
 }
