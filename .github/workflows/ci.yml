@@ -23,6 +23,18 @@ jobs:
       - run: rustup component add clippy rustfmt
       - run: .ci/run
 
+  # These two are slow to build, so .ci/run leaves them out.
+  kerberos-and-tonic:
+    runs-on: ubuntu-latest
+    container:
+      image: rust:1.95-bookworm
+      options: --init
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/test-kerberos
+      - run: scripts/test --features zk-recipes-tests/tonic --test tonic
+
   minimum-rust:
     runs-on: ubuntu-latest
     container: rust:1.88-bookworm

@@ -129,6 +129,8 @@ public class Peer {
                 }
                 return counter.get().postValue();
             }
+            case "next-cached":
+                return new CachedAtomicLong(new DistributedAtomicLong(client, path, RETRY), Integer.parseInt(args[0])).next().postValue();
             case "add-int":
                 return new DistributedAtomicInteger(client, path, RETRY).add(Integer.parseInt(args[0])).postValue();
             case "swap-count":

@@ -36,7 +36,7 @@ use crate::{Count, Integer};
 #[doc(alias = "DistributedAtomicLong", alias = "DistributedAtomicInteger")]
 pub struct AtomicCounter<N = i64> {
     client: Client,
-    path: String,
+    pub(crate) path: String,
     width: PhantomData<N>,
 }
 

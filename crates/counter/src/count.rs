@@ -12,13 +12,14 @@ pub struct Count<N = i32>(pub N);
 
 /// `i32` or `i64`.
 pub trait Integer:
-    sealed::Sealed + Copy + Default + PartialEq + Display + From<i8> + Send + Sync + 'static
+    sealed::Sealed + Copy + Default + PartialOrd + Display + From<i8> + Send + Sync + 'static
 {
 }
 
 pub(crate) mod sealed {
     pub trait Sealed: Sized {
         fn plus(self, other: Self) -> Option<Self>;
+        fn minus(self, other: Self) -> Option<Self>;
         fn to_bytes(self) -> Vec<u8>;
         fn from_bytes(bytes: &[u8]) -> Option<Self>;
     }
@@ -31,6 +32,10 @@ macro_rules! integers {
         impl sealed::Sealed for $type {
             fn plus(self, other: Self) -> Option<Self> {
                 self.checked_add(other)
+            }
+
+            fn minus(self, other: Self) -> Option<Self> {
+                self.checked_sub(other)
             }
 
             fn to_bytes(self) -> Vec<u8> {

@@ -3,15 +3,18 @@
 //! | Need | Use |
 //! |---|---|
 //! | A number that many processes add to | [`AtomicCounter`] |
+//! | Unique numbers, with few requests | [`CachedCounter`] |
 //! | A number that many read and few change | [`SharedCount`] |
 //! | Any other such value | [`SharedValue`] |
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod atomic;
+mod cached;
 mod count;
 mod shared;
 
 pub use atomic::AtomicCounter;
+pub use cached::CachedCounter;
 pub use count::{Count, Integer};
 pub use shared::{SharedCount, SharedValue};

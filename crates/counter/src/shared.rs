@@ -1,8 +1,11 @@
 //! A value that is read often and changed seldom. Reads come from a [`NodeCache`] and send nothing.
 //! Writes go to the server, and then wait for the cache, so that a caller reads what it wrote.
 
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
 use zk_recipes_cache::{Change, NodeCache, Status, Value};
-use zk_recipes_core::recipe::{promptly, unless};
+use zk_recipes_core::recipe::{Scope, Session, encode, promptly, run_again, spawn, unless};
 use zk_recipes_core::{Bytes, Client, Encode, Error, ErrorKind, Node, Result, Stat, Updates};
 
 use crate::Count;
@@ -48,6 +51,8 @@ pub type SharedCount = SharedValue<Count>;
 pub struct SharedValue<T = Bytes> {
     client: Client,
     copy: NodeCache<T>,
+    /// What [`open_lazy`](Self::open_lazy) does in the background.
+    opening: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
 impl<T: Value + Encode + Clone> SharedValue<T> {
@@ -58,20 +63,38 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     /// `BadData` if the node holds something else. `OutcomeUnknown` if the reply to its create was lost
     /// and the node is absent.
     pub async fn open(client: &Client, path: &str, seed: impl Into<T>) -> Result<Self> {
-        let shared = Self { client: client.clone(), copy: NodeCache::new(client, path)? };
-        let create = client.create(path, seed.into()).with_container_parents();
-        if client.exists(path).await?.is_none()
-            && let Err(error) = unless(ErrorKind::NodeExists, create.await)
-        {
-            if !error.is_outcome_unknown() {
-                return Err(error);
-            }
-            // The create is not sent again: it may have been applied, and a peer have deleted the node.
-            client.sync().await?;
-            client.exists(path).await?.ok_or(error)?;
-        }
+        let shared =
+            Self { client: client.clone(), copy: NodeCache::new(client, path)?, opening: None };
+        create_if_absent(client, path, seed.into()).await?;
         promptly(client, "open", path, shared.copy.catch_up()).await?;
         shared.get().map(|_| shared)
+    }
+
+    /// Like [`open`](Self::open), but returns at once, and loads when a server answers. A refusal to
+    /// create the node is logged.
+    pub fn open_lazy(client: &Client, path: &str, seed: impl Into<T>) -> Result<Self> {
+        let (copy, seed) = (NodeCache::new(client, path)?, encode(client, path, seed.into())?);
+        let (own_client, own_copy) = (client.clone(), copy.clone());
+        let opening = spawn(client, async move {
+            let (path, seed) = (own_copy.path(), &seed);
+            let attempt = |session: Session| async move {
+                // With nobody to report to, it opens again, as a caller of `open` would.
+                let again = |error: Error| {
+                    if error.is_outcome_unknown() { run_again(error) } else { error }
+                };
+                create_if_absent(session.client(), path, seed).await.map_err(again)
+            };
+            match own_client.on_live_session(attempt).await {
+                Ok(()) => drop(own_copy.catch_up().await),
+                Err(error) if error.kind() == ErrorKind::Closed => {}
+                Err(error) => tracing::error!(path, "cannot open a shared value: {error}"),
+            }
+        });
+        Ok(Self {
+            client: client.clone(),
+            copy,
+            opening: Some(Arc::new(AbortOnDropHandle::new(opening))),
+        })
     }
 
     /// The value in the local copy. It sends nothing.
@@ -79,8 +102,12 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     /// # Errors
     ///
     /// `NoNode` if the node has been deleted, and `BadData` or `NotAuthorized` while it is unusable.
+    /// `Unavailable` until a [lazy](Self::open_lazy) one has loaded.
     pub fn get(&self) -> Result<Node<T>> {
-        let absent = || Error::new(ErrorKind::NoNode, "get", self.copy.path());
+        let is_opening = self.opening.as_ref().is_some_and(|task| !task.is_finished());
+        let is_loading = is_opening || (self.opening.is_some() && self.status() == Status::Loading);
+        let kind = if is_loading { ErrorKind::Unavailable } else { ErrorKind::NoNode };
+        let absent = || Error::new(kind, "get", self.copy.path());
         let entry = self.copy.entry().ok_or_else(absent)?;
         match (entry.error(), entry.value().zip(entry.stat())) {
             (None, Some((value, stat))) => Ok(Node { value: value.clone(), stat: *stat }),
@@ -140,6 +167,25 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     async fn refresh(&self) {
         let _ = promptly(&self.client, "refresh", self.copy.path(), self.copy.catch_up()).await;
     }
+}
+
+async fn create_if_absent(
+    client: &Client<impl Scope>,
+    path: &str,
+    seed: impl Encode,
+) -> Result<()> {
+    let create = client.create(path, seed).with_container_parents();
+    if client.exists(path).await?.is_none()
+        && let Err(error) = unless(ErrorKind::NodeExists, create.await)
+    {
+        if !error.is_outcome_unknown() {
+            return Err(error);
+        }
+        // The create is not sent again: it may have been applied, and a peer have deleted the node.
+        client.sync().await?;
+        client.exists(path).await?.ok_or(error)?;
+    }
+    Ok(())
 }
 
 /// Zxids repeat when the servers' data is wiped or restored from a backup, and the times then differ.

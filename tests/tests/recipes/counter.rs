@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use zk_recipes::ErrorKind;
-use zk_recipes::counter::{AtomicCounter, Count, SharedCount, SharedValue};
+use zk_recipes::counter::{AtomicCounter, CachedCounter, Count, SharedCount, SharedValue};
 use zk_recipes_testkit::{Op, eventually};
-use zk_recipes_tests::{Result, Rig, kind};
+use zk_recipes_tests::{Peer, Result, Rig, kind};
 
 #[tokio::test]
 async fn an_increment_whose_reply_is_lost_is_counted_once_or_reported() -> Result<()> {
@@ -106,5 +106,31 @@ async fn a_seed_whose_reply_is_lost_is_not_stored_twice() -> Result<()> {
     let (opened, deleted) = tokio::join!(SharedCount::open(&client, path, 7), delete);
     deleted?;
     assert_eq!(rig.admin.exists(path).await?, None, "{opened:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn cached_numbers_are_unique_and_cost_one_write_for_each_block() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let [near, far] = [&rig.admin, &client].map(|it| CachedCounter::<i64>::new(it, &rig.path, 10));
+    let mut numbers = try_join_all((0..100).map(|n| [&near, &far][n % 2].next())).await?;
+    numbers.sort();
+    assert_eq!(numbers, Vec::from_iter(1..=100));
+    assert_eq!(rig.admin.get(&rig.path).await?.stat.version, 9);
+
+    proxy.lose_reply(Op::Set);
+    let first = far.next().await?;
+    assert!(!proxy.is_armed() && first > 100);
+    proxy.cut();
+    assert_eq!(far.next().await?, first + 1);
+
+    let mut java = Peer::curator(&rig.server.connect_string()).await?;
+    let javas: i64 = java.ask(format!("next-cached {} 10", rig.path)).await?.parse()?;
+    assert_eq!([javas, near.next().await?], [first + 10, first + 20]);
+    assert_eq!(
+        kind(CachedCounter::new(&client, &rig.path, 0).next().await),
+        ErrorKind::InvalidInput
+    );
     Ok(())
 }

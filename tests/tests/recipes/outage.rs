@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use zk_recipes::ConnectionState::{Connected, Suspended};
 use zk_recipes::ErrorKind::{HoldLost, InvalidInput, OutcomeUnknown, Timeout, Unavailable};
 use zk_recipes::cache::{NodeCache, NodeState};
+use zk_recipes::counter::{Count, SharedCount};
 use zk_recipes::discovery::{GroupMember, ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::Mutex;
@@ -45,8 +46,10 @@ async fn all_that_is_made_on_a_lazy_client_comes_to_life() -> Result<()> {
     let provider = registry.provider_lazy("api")?;
     let member = GroupMember::join_lazy(&client, "/group", "me", String::from("eu"))?;
     let candidacy = LeaderLatch::new(&client, "/latch", "me").join()?;
+    let count = SharedCount::open_lazy(&client, "/count", 4)?;
 
     assert_eq!(kind(client.get("/config").await), Unavailable);
+    assert_eq!(kind(count.get()), Unavailable);
     assert_eq!((config.state(), provider.pick()), (NodeState::Loading, None));
     assert!(!registration.is_registered() && !candidacy.is_leader());
     assert!(client.health().to_string().contains(&proxy.connect_string()), "{}", client.health());
@@ -56,6 +59,8 @@ async fn all_that_is_made_on_a_lazy_client_comes_to_life() -> Result<()> {
         .await?;
     assert_eq!([states.next().await, states.next().await], [Some(Suspended), Some(Connected)]);
     eventually("it has an instance", async || provider.pick().is_some()).await?;
+    eventually("it has the seed", async || count.get().is_ok_and(|it| it.value == Count(4)))
+        .await?;
     config.ready().await?;
     assert_eq!(config.state(), NodeState::Absent);
     assert_eq!(rig.admin.exists(&rig.path).await?.map(|stat| stat.num_children >= 3), Some(true));
@@ -149,4 +154,19 @@ async fn what_was_not_confirmed_is_done_when_the_outage_ends() -> Result<()> {
     proxy.heal();
     eventually("it is drained", async || provider.pick().is_none()).await?;
     rig.until_children(&rig.at("lock"), 0).await
+}
+
+#[test]
+fn a_timeout_needs_no_runtime_on_the_callers_thread() -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let rig = runtime.block_on(Rig::new())?;
+    let mutex = Mutex::new(&rig.admin, &rig.path);
+    let _held = runtime.block_on(mutex.lock())?;
+    let mut waiting = Box::pin(mutex.lock_timeout(Duration::from_millis(50)));
+    let outcome = std::iter::repeat_with(|| {
+        std::thread::yield_now();
+        (&mut waiting).now_or_never()
+    });
+    assert_eq!(outcome.flatten().next().map(kind), Some(Timeout));
+    Ok(())
 }

@@ -124,10 +124,8 @@ impl RetryPolicy {
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self {
-            outlasts_outages: false,
-            ..Self::exponential(Duration::from_millis(100), Duration::from_secs(5), 3)
-        }
+        let pauses = Self::exponential(Duration::from_millis(100), Duration::from_secs(5), 3);
+        Self { outlasts_outages: false, ..pauses }
     }
 }
 
