@@ -8,7 +8,8 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 use zk_recipes::Client;
 use zk_recipes::discovery::ServiceRegistry;
-use zk_recipes_testkit::{TestServer, unique_path};
+use zk_recipes::lock::Mutex;
+use zk_recipes_testkit::{TestServer, eventually, unique_path};
 
 struct Example {
     process: Child,
@@ -117,11 +118,84 @@ async fn failover() -> Result<()> {
     Ok(())
 }
 
+/// A running `web_service`.
+struct Web {
+    example: Example,
+    url: String,
+}
+
+impl Web {
+    async fn start(hosts: &str) -> Result<Self> {
+        let mut example = Example::start(env!("CARGO_BIN_EXE_web_service"), hosts)?;
+        let url = example.until("listening").await?.replace("listening on ", "");
+        Ok(Self { example, url })
+    }
+
+    /// The status and the body, as one line.
+    async fn get(&self, path: &str) -> String {
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        let request = ureq::Agent::from(config.build()).get(format!("{}{path}", self.url));
+        let mut reply = tokio::task::spawn_blocking(|| request.call()).await.unwrap().unwrap();
+        format!("{} {}", reply.status().as_u16(), reply.body_mut().read_to_string().unwrap())
+    }
+
+    async fn until(&self, path: &str, start: &str) -> Result<()> {
+        let what = format!("{path} gives {start}");
+        Ok(eventually(&what, async || self.get(path).await.starts_with(start)).await?)
+    }
+}
+
 #[tokio::test]
 async fn web_service() -> Result<()> {
-    let story = Example::start(env!("CARGO_BIN_EXE_web_service"), "")?.finish().await?;
-    let answers = ["Hello from one", "Hello from two", "Servus from one", "Servus from two"];
-    assert_eq!(answers.map(|answer| story.matches(answer).count()), [1, 1, 1, 3], "{story}");
+    let (server, root) = (TestServer::shared().await?, unique_path());
+    let admin = Client::connect(format!("{}{root}/examples/web", server.connect_string())).await?;
+    let proxy = server.proxy()?;
+    let hosts = proxy.connect_string() + &root;
+
+    // ZooKeeper is down.
+    proxy.cut();
+    let (web, other) = (Web::start(&hosts).await?, Web::start(&hosts).await?);
+    assert_eq!(web.get("/ready").await, "503 not loaded yet");
+    assert_eq!(web.get("/").await, "200 Hello");
+    assert!(web.get("/orders/1").await.starts_with("503"));
+    assert!(other.example.terminate().await?.ends_with("stopped\n"));
+
+    // It is up, with a configuration that at first does not parse.
+    admin.create("/config", "{ greeting: ").await?;
+    proxy.heal();
+    web.until("/ready", "503 decode").await?;
+    admin.set("/config", r#"{"greeting": "Servus"}"#).await?;
+    web.until("/ready", "200 ready").await?;
+    web.until("/peer", &format!("200 {}", web.url)).await?;
+    let guard = Mutex::new(&admin, "/orders/eu%2F1").lock().await?;
+    assert_eq!(web.get("/orders/eu%2F1").await, "409 busy");
+    guard.release().await?;
+    web.until("/orders/eu%2F1", "200 charged").await?;
+    admin.set("/config", "{ greeting: ").await?;
+    web.until("/ready", "200 outdated").await?;
+    let (other, registry) = (Web::start(&hosts).await?, ServiceRegistry::new(&admin, "/services"));
+    let registered = async || registry.instances("greeter").await.unwrap().instances.len();
+    eventually("both are registered", async || registered().await == 2).await?;
+    assert_eq!(other.example.terminate().await?, "stopped\n");
+    assert_eq!(registered().await, 1);
+
+    // It is down again.
+    proxy.cut();
+    assert!(web.get("/orders/1").await.starts_with("503"));
+    assert!(web.get("/ready").await.starts_with("200"));
+    assert_eq!(web.get("/").await, "200 Servus");
+    assert!(web.get("/peer").await.starts_with("200 http"));
+    let last_words = web.example.terminate().await?;
+    assert_eq!(last_words.matches("no server has confirmed it").count(), 2, "{last_words}");
+    assert!(last_words.ends_with("stopped\n"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn blocking() -> Result<()> {
+    let story =
+        Example::start(env!("CARGO_BIN_EXE_blocking"), &shared_hosts().await?)?.finish().await?;
+    assert_eq!(story.matches("is written").count(), 6, "{story}");
     Ok(())
 }
 

@@ -41,6 +41,7 @@
 //! | A node that stays while I run | [`discovery::PersistentNode`] | `discovery` |
 //! | To start or finish together | [`barrier::Barrier`], [`barrier::DoubleBarrier`] | `barrier` |
 //! | A shared number or value | [`counter::AtomicCounter`], [`counter::SharedValue`] | `counter` |
+//! | Unique numbers, with few requests | [`counter::CachedCounter`] | `counter` |
 //! | To hand out jobs, with retries | [`queue::Queue`], [`queue::Consumer`] | `queue` |
 //! | Jobs by priority, for later, or to cancel | [`queue::PriorityQueue`], [`queue::DelayQueue`], [`queue::IdQueue`] | `queue` |
 //! | Plain reads, writes and watches | [`Client`] | |
@@ -64,8 +65,9 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The [`Json`] codec |
+//! | `gzip` | The [`Gzip`] codec, and a client that compresses everything |
 //! | `tls`, `sasl` | [`Tls`], and SASL DIGEST-MD5 [`Credentials`] |
-//! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library and is untested |
+//! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library |
 //! | `metrics` | Figures for the `metrics` crate |
 //! | `tower` | Service instances as a stream for tower's load balancers |
 //! | `backoff` | A [`RetryPolicy`] from the `backoff` crate |
@@ -76,6 +78,7 @@
         feature = "barrier",
         feature = "counter",
         feature = "discovery",
+        feature = "gzip",
         feature = "leader",
         feature = "lock",
         feature = "queue",

@@ -1,78 +1,116 @@
-//! Two instances of an axum service follow typed configuration and register themselves. A client
-//! balances over them.
+//! An axum service that starts, serves and stops whether or not ZooKeeper is there.
+//!
+//! | Path | Gives |
+//! |---|---|
+//! | `/` | A greeting from the live configuration |
+//! | `/peer` | The address of an instance of this service |
+//! | `/orders/KEY` | 200 after work under that order's lock, 409 if it is busy, 503 in an outage |
+//! | `/ready` | The readiness probe |
+//! | `/health` | How the connection stands, for people |
 
-use anyhow::{Context, Result};
+use std::time::Duration;
+
+use anyhow::Result;
 use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
 use axum::routing::get;
-use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
-use zk_recipes::cache::NodeCache;
-use zk_recipes::discovery::{Registration, ServiceInstance, ServiceProvider, ServiceRegistry};
-use zk_recipes::{Client, Json};
+use zk_recipes::cache::{NodeCache, NodeState};
+use zk_recipes::discovery::{ServiceInstance, ServiceProvider, ServiceRegistry};
+use zk_recipes::lock::Mutex;
+use zk_recipes::{Client, ErrorKind, Json, path};
+use zk_recipes_examples::{hosts, shutdown_signal};
 
-const CONFIG: &str = "/examples/greeter";
-const SERVICES: &str = "/examples/services";
-
-#[derive(Serialize, Deserialize)]
+#[derive(serde::Deserialize)]
 struct Config {
     greeting: String,
 }
 
-async fn serve(
-    client: &Client,
-    id: &'static str,
+#[derive(Clone)]
+struct App {
+    client: Client,
     config: NodeCache<Json<Config>>,
-) -> Result<Registration> {
-    let greet = async move || {
-        let greeting = config.get().map_or("Hello".into(), |config| config.greeting.clone());
-        format!("{greeting} from {id}")
-    };
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let instance = ServiceInstance::new("greeter", "127.0.0.1", listener.local_addr()?.port());
-    tokio::spawn(axum::serve(listener, Router::new().route("/", get(greet))).into_future());
-    Ok(ServiceRegistry::new(client, SERVICES).register(instance).await?)
+    peers: ServiceProvider,
 }
 
-async fn call_twice(greeters: &ServiceProvider) -> Result<()> {
-    for _ in 0..2 {
-        let instance = greeters.pick().context("no greeter is up")?;
-        let uri = instance.uri().context("it has no address")?;
-        let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
-        match tokio::task::spawn_blocking(move || {
-            agent.get(uri).call()?.body_mut().read_to_string()
-        })
-        .await?
-        {
-            Ok(answer) => println!("{answer}"),
-            Err(_) => greeters.report_failure(&instance),
-        }
+type Reply = (StatusCode, String);
+
+async fn greet(State(app): State<App>) -> String {
+    app.config.get().map_or("Hello".into(), |config| config.greeting.clone())
+}
+
+async fn peer(State(app): State<App>) -> Result<String, StatusCode> {
+    app.peers.pick().and_then(|peer| peer.uri()).ok_or(StatusCode::SERVICE_UNAVAILABLE)
+}
+
+async fn order(State(app): State<App>, Path(key): Path<String>) -> Reply {
+    let lock = Mutex::new(&app.client, path::join("/orders", &path::escape(&key)));
+    let charge = async {
+        let guard = lock.lock_timeout(Duration::from_secs(1)).await?;
+        guard.run(async |hold| format!("charged with token {}", hold.fencing_token())).await
+    };
+    match charge.await {
+        Ok(receipt) => (StatusCode::OK, receipt),
+        Err(error) if error.kind() == ErrorKind::Timeout => (StatusCode::CONFLICT, "busy".into()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
     }
-    Ok(())
+}
+
+/// Ready means "has a configuration to serve with". An outage or a bad edit reaches all replicas at
+/// once, so neither may take out one that has.
+async fn ready(State(app): State<App>) -> Reply {
+    match app.config.state() {
+        NodeState::Loading => (StatusCode::SERVICE_UNAVAILABLE, "not loaded yet".into()),
+        NodeState::Unusable { error, last_good: None } => {
+            (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+        }
+        NodeState::Unusable { error, .. } => (StatusCode::OK, format!("outdated: {error}")),
+        NodeState::Absent | NodeState::Present(_) => (StatusCode::OK, "ready".into()),
+    }
+}
+
+async fn health(State(app): State<App>) -> String {
+    app.client.health().to_string()
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let client = Client::connect(zk_recipes_examples::hosts().await?).await?;
-    let config = NodeCache::new(&client, CONFIG)?;
-    config.ready().await?;
-    let mut one = serve(&client, "one", config.clone()).await?;
-    let _two = serve(&client, "two", config.clone()).await?;
+    let shutdown = shutdown_signal()?;
+    let client = Client::builder()
+        .hosts(hosts().await?)
+        .namespace("examples/web")
+        .connection_timeout(Duration::from_secs(3))
+        .connect_lazy()?;
+    let registry = ServiceRegistry::new(&client, "/services");
+    let (config, peers) = (NodeCache::new(&client, "/config")?, registry.provider_lazy("greeter")?);
+    let routes = Router::new()
+        .route("/", get(greet))
+        .route("/peer", get(peer))
+        .route("/orders/{key}", get(order))
+        .route("/ready", get(ready))
+        .route("/health", get(health))
+        .with_state(App { client: client.clone(), config, peers });
 
-    let greeters = ServiceRegistry::new(&client, SERVICES).provider("greeter").await?;
-    call_twice(&greeters).await?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?;
+    let instance = ServiceInstance::new("greeter", "127.0.0.1", address.port());
+    let mut registration = registry.register_lazy(instance)?;
+    println!("listening on http://{address}");
 
-    println!("-- the configuration changes");
-    client.create(CONFIG, Json(Config { greeting: "Servus".into() })).or_set().await?;
-    config.catch_up().await?;
-    call_twice(&greeters).await?;
-
-    println!("-- someone saves bad JSON, and instance one is drained");
-    client.set(CONFIG, "{ greeting: ").await?;
-    one.set_enabled(false).await?;
-    tokio::try_join!(config.catch_up(), greeters.instances().catch_up())?;
-    call_twice(&greeters).await?;
-
-    client.delete(CONFIG).await?;
+    // In an outage each step says what it could not confirm, and the next one goes ahead.
+    let report =
+        |outcome: zk_recipes::Result<()>| outcome.unwrap_or_else(|error| println!("{error}"));
+    let (drained, stop) = tokio::sync::oneshot::channel();
+    let server =
+        axum::serve(listener, routes).with_graceful_shutdown(async { stop.await.unwrap_or(()) });
+    let (served, ()) = tokio::join!(server, async {
+        shutdown.await;
+        report(registration.set_enabled(false).await);
+        let _ = drained.send(());
+    });
+    report(registration.unregister().await);
     client.close().await;
-    Ok(())
+    println!("stopped");
+    Ok(served?)
 }
