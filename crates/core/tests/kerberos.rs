@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use zk_recipes_core::{Client, ConnectionState, Credentials, ErrorKind};
-use zk_recipes_testkit::TestServer;
+use zk_recipes_testkit::{TestServer, eventually};
 
 #[tokio::test]
 async fn a_ticket_is_proved_on_every_connection() -> Result<(), Box<dyn std::error::Error>> {
@@ -17,9 +17,9 @@ async fn a_ticket_is_proved_on_every_connection() -> Result<(), Box<dyn std::err
         .await?;
     let proxy = server.proxy()?;
     let anonymous = Client::builder().hosts(format!("localhost:{}", proxy.address().port()));
-    let with = |service| anonymous.clone().credentials(Credentials::kerberos(service)).connect();
+    let with = |service| anonymous.clone().credentials(Credentials::kerberos(service));
 
-    let client = with("zookeeper").await?;
+    let client = with("zookeeper").connect().await?;
     client.create("/private", "first").await?;
     let acl = client.get_acl("/private").await?.value;
     assert!(format!("{acl:?}").contains("ada@ZK.TEST"), "{acl:?}");
@@ -31,8 +31,22 @@ async fn a_ticket_is_proved_on_every_connection() -> Result<(), Box<dyn std::err
     client.set("/private", "second").idempotent().await?;
 
     assert_eq!(anonymous.clone().connect().await.unwrap_err().kind(), ErrorKind::AuthFailed);
-    assert_eq!(with("unknown").await.unwrap_err().kind(), ErrorKind::AuthFailed);
-    assert!(Command::new("kdestroy").args(["-c", &format!("{folder}/ticket")]).status()?.success());
-    assert_eq!(with("zookeeper").await.unwrap_err().kind(), ErrorKind::AuthFailed);
+    let kerberos = |tool: &str, arguments: &[&str]| Command::new(tool).args(arguments).status();
+    let without_ticket = async |service| {
+        let client = with(service).connect_lazy()?;
+        let names_it = async || client.health().to_string().contains("for Kerberos, check `klist`");
+        eventually("it names the cause", names_it).await?;
+        Ok::<_, Box<dyn std::error::Error>>(client)
+    };
+    without_ticket("unknown").await?;
+    let cache = format!("{folder}/ticket");
+    assert!(kerberos("kdestroy", &["-c", &cache])?.success());
+    let waiting = without_ticket("zookeeper").await?;
+    assert!(
+        kerberos("kinit", &["-c", &cache, "-k", "-t", &format!("{folder}/keytab"), "ada"])?
+            .success()
+    );
+    eventually("it uses the new ticket", async || waiting.state().is_connected()).await?;
+    assert_eq!(waiting.get("/private").await?.value, "second");
     Ok(())
 }

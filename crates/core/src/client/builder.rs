@@ -268,6 +268,7 @@ impl ClientBuilder {
         let tcp = Tcp {
             tokio: tokio.clone(),
             clock_start: boot_time::Instant::now(),
+            uses_kerberos: self.credentials.iter().any(Credentials::is_kerberos),
             #[cfg(feature = "tls")]
             tls: self.tls,
         };

@@ -16,6 +16,7 @@ pub(crate) struct Tcp {
     pub(crate) tokio: Handle,
     /// Unlike the standard clock, this one runs on while the machine is suspended.
     pub(crate) clock_start: boot_time::Instant,
+    pub(crate) uses_kerberos: bool,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::Tls>,
 }
@@ -77,16 +78,24 @@ impl Transport for Tcp {
                 Ok(stream) => stream,
                 Err(error) => return error.to_string().as_str().into(),
             };
+            // The client library does not pass on why it got no ticket.
+            let no_session = |question| {
+                let ticket = " (for Kerberos, check `klist` and the server's principal)";
+                let ticket = if self.uses_kerberos { ticket } else { "" };
+                format!("accepts connections but opens no session; {question}{ticket}")
+                    .as_str()
+                    .into()
+            };
             #[cfg(feature = "tls")]
             if let Some(tls) = &self.tls {
                 return match tls.objection(&host.name, _stream).await {
                     Some(objection) => {
                         Diagnosis { cause: format!("TLS: {objection}"), is_tls_objection: true }
                     }
-                    None => "accepts connections but opens no session; is it a TLS port, and does it trust us?".into(),
+                    None => no_session("is it a TLS port, and does it trust us?"),
                 };
             }
-            "accepts connections but opens no session; it may lack a quorum, or expect TLS or credentials".into()
+            no_session("it may lack a quorum, or expect TLS or credentials")
         }
         .boxed()
     }

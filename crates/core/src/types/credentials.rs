@@ -58,9 +58,21 @@ impl Credentials {
 
     /// The process's Kerberos ticket, for servers whose principal is `service/<host>`, where
     /// `service` is usually `zookeeper`. The ticket comes from the usual cache or `KRB5CCNAME`.
+    ///
+    /// With no valid ticket the servers count as [`Unavailable`](ErrorKind::Unavailable), and the client
+    /// connects once there is one. The system's library blocks the thread while it asks the KDC for a
+    /// server's ticket, so use a multi-threaded runtime.
     #[cfg(feature = "kerberos")]
     pub fn kerberos(service: &str) -> Self {
         Self(Mechanism::Kerberos { service: service.to_owned() })
+    }
+
+    pub(crate) fn is_kerberos(&self) -> bool {
+        match self.0 {
+            #[cfg(feature = "kerberos")]
+            Mechanism::Kerberos { .. } => true,
+            _ => false,
+        }
     }
 
     /// For a [transport](crate::transport): the scheme and secret to send, unless it is proved by SASL.
