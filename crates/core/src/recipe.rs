@@ -34,8 +34,7 @@ use tokio::time::Sleep;
 pub use crate::client::{AnySession, OneSession, Scope};
 use crate::client::{Client, NewNode, Parents};
 pub use crate::hold::{
-    HoldOptions, OwnedNode, Session, SharesOwnership, Sibling, confirm, confirm_removal, promptly,
-    within,
+    HoldOptions, OwnedNode, Session, Sibling, confirm, confirm_removal, promptly, within,
 };
 pub use crate::session::{Fired, Local, Trigger};
 pub use crate::transport::{Backoff, Instant};

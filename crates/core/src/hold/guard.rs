@@ -32,32 +32,6 @@ pub struct Guard<K = Exclusive> {
     _lease: TaskTrackerToken,
 }
 
-/// Nothing implements this. It is the bound by which [`forbid_clone`](crate::forbid_clone) fails.
-#[doc(hidden)]
-#[diagnostic::on_unimplemented(
-    message = "this owns a lock or leadership, and cannot be cloned",
-    label = "a clone would own nothing",
-    note = "give other tasks a view with `Hold::clone(&owner)`, or share the owner in an `Arc`"
-)]
-pub trait SharesOwnership {}
-
-/// Goes in the `impl` of an owner that derefs to a [`Hold`]. Without it, `owner.clone()` compiles, and
-/// gives a view that owns nothing.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! forbid_clone {
-    () => {
-        #[doc(hidden)]
-        #[allow(clippy::should_implement_trait, reason = "it is there to hide the trait's method")]
-        pub fn clone<'a>(&'a self) -> &'a Self
-        where
-            &'a Self: $crate::recipe::SharesOwnership,
-        {
-            self
-        }
-    };
-}
-
 /// How a recipe's [`Guard`] behaves.
 #[derive(Clone, Debug)]
 #[must_use]

@@ -13,7 +13,7 @@ mod sibling;
 mod state;
 mod view;
 
-pub use self::guard::{Guard, HoldOptions, SharesOwnership};
+pub use self::guard::{Guard, HoldOptions};
 pub use self::node::OwnedNode;
 pub use self::outage::{confirm, confirm_removal, promptly, within};
 pub use self::session::Session;
