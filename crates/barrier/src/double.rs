@@ -10,7 +10,7 @@ use std::future::{pending, ready};
 use std::time::Duration;
 
 use futures_util::future::try_join3;
-use zk_recipes_core::recipe::{Session, promptly, sleep, unless, within};
+use zk_recipes_core::recipe::{Fired, Session, Trigger, promptly, sleep, unless, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Transaction, path};
 
 use crate::member::Member;
@@ -67,6 +67,9 @@ enum WhenTooFew {
     Wait,
     GiveUp,
 }
+
+/// The members that are still to be waited for, or `None` if the round's `ready` is known to have gone.
+type Remaining = Option<BTreeSet<String>>;
 
 impl DoubleBarrier {
     /// The barrier at `path`, for this many `members`, on which all of them must agree.
@@ -126,8 +129,8 @@ impl DoubleBarrier {
         let (client, flag) = (session.client(), self.round.node(READY));
         let node = member.join(session).await?;
         let parent = client.exists(&self.round.path);
-        let stats = try_join3(client.exists(node.path()), client.exists(&flag), parent).await?;
-        let (Some(own), flag_stat, Some(parent)) = stats else { return Ok(None) };
+        let found = try_join3(node.is_present(), session.exists_and_watch(&flag), parent).await?;
+        let (true, (flag_stat, flag_changed), Some(parent)) = found else { return Ok(None) };
         if let Some(flag) = flag_stat {
             return Ok(Some(flag.czxid));
         }
@@ -135,7 +138,7 @@ impl DoubleBarrier {
             return self.start_now(session).await.map(Some);
         }
         let count = usize::try_from(parent.num_children).unwrap_or(0);
-        let is_newest = parent.pzxid == own.czxid;
+        let is_newest = parent.pzxid == node.czxid();
         let start = async {
             // Only the last two entrants list the members. The last but one is there in case the last
             // dies before it has created `ready`.
@@ -148,10 +151,14 @@ impl DoubleBarrier {
             }
             pending().await
         };
+        let started = async {
+            flag_changed.await;
+            session.wait_for_node(&flag, |stat| stat).await
+        };
         tokio::select! {
             biased;
             deleted = node.deleted() => deleted.map(|()| None),
-            started = session.wait_for_node(&flag, |stat| stat) => started.map(|it| Some(it.czxid)),
+            started = started => started.map(|it| Some(it.czxid)),
             failed = start => failed,
         }
     }
@@ -203,17 +210,21 @@ impl Entered {
         let round = &self.member.round.clone();
         // No later round can have begun while this member's node is there, so it is checked second.
         let flag = round.ready().await?;
-        round.created(&self.member.name).await?.ok_or_else(|| self.node_gone())?;
+        if !self.member.is_present().await? {
+            return Err(self.node_gone());
+        }
         // A latecomer whose round has ended has been counted for the next one.
         self.began = flag.as_ref().map_or(self.began, |flag| flag.czxid);
-        let mut remaining = match flag {
-            Some(Ready { lowest: Some(lowest), .. })
-                if lowest < self.member.name && round.created(&lowest).await?.is_some() =>
-            {
-                self.leave_before(&lowest).await?
-            }
-            _ => self.leave_in_order().await?,
+        let remaining = if let Some(Ready { lowest: Some(lowest), .. }) = flag
+            && lowest < self.member.name
+            && let Some((czxid, changed)) = round.watch(&lowest).await?
+            && czxid < self.began
+        {
+            self.leave_before(&lowest, changed).await?
+        } else {
+            self.leave_in_order().await?
         };
+        let Some(mut remaining) = remaining else { return Ok(()) };
         while let Some(lowest) = remaining.pop_first() {
             round.until_left(&lowest, self.began).await?;
             // Names that are new may belong to the next round.
@@ -252,46 +263,46 @@ impl Entered {
 
     /// Removes this member's node and waits for the `lowest` member, with no listing if all goes well.
     /// If that one went early, it gives the members that are still to be waited for.
-    async fn leave_before(&mut self, lowest: &str) -> Result<BTreeSet<String>> {
+    async fn leave_before(&mut self, lowest: &str, changed: Trigger) -> Result<Remaining> {
         self.member.remove().await?;
         let round = &self.member.round;
-        round.until_left(lowest, self.began).await?;
+        if changed.await != Fired::Deleted {
+            round.until_left(lowest, self.began).await?;
+        }
         if round.is_under_way(self.began).await? {
             let members = round.members().await?;
             // The listing is of this round only if the round outlasted it.
             if round.is_under_way(self.began).await? {
-                return Ok(members);
+                return Ok(Some(members));
             }
         }
-        Ok(BTreeSet::new())
+        Ok(None)
     }
 
     /// Keeps this member's node for as long as it is the lowest of several, and then removes it. Gives
     /// the members that are still to be waited for.
-    async fn leave_in_order(&mut self) -> Result<BTreeSet<String>> {
+    async fn leave_in_order(&mut self) -> Result<Remaining> {
         loop {
             let others = self.others().await?;
             match others.first() {
                 Some(next) if self.member.name < *next => {
-                    let round = &self.member.round;
+                    let round = &self.member.round.clone();
                     round.until_all_left(others, self.began).await?;
                     // It has seen the others leave, so the loss of its own node no longer matters.
-                    if round.created(&self.member.name).await?.is_none()
-                        || !round.is_under_way(self.began).await?
-                    {
+                    if !self.member.is_present().await? || !round.is_under_way(self.began).await? {
                         self.member.remove().await?;
-                        return Ok(BTreeSet::new());
+                        return Ok(Some(BTreeSet::new()));
                     }
                 }
-                Some(_) => return self.member.remove().await.map(|()| others),
-                None => return self.end_round().await.map(|()| others),
+                Some(_) => return self.member.remove().await.map(|()| Some(others)),
+                None => return self.end_round().await,
             }
         }
     }
 
     /// Deletes `ready` and the last member's node together, which tells those who watch that node that
     /// it did not just die.
-    async fn end_round(&mut self) -> Result<()> {
+    async fn end_round(&mut self) -> Result<Remaining> {
         let Member { round, name, .. } = &self.member;
         let both = Transaction::new().delete(&round.node(READY)).delete(&round.node(name));
         let commit = |session: Session| {
@@ -300,8 +311,9 @@ impl Entered {
         };
         // If this is not applied, the two are deleted one by one, which only costs the others a listing.
         let committed = round.client.on_live_session(commit).await;
-        unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::NoNode, committed))?;
-        self.member.remove().await
+        let applied = unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::NoNode, committed))?;
+        self.member.remove().await?;
+        Ok(applied.flatten().is_none().then(BTreeSet::new))
     }
 
     fn node_gone(&self) -> Error {

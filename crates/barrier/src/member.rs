@@ -7,6 +7,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use zk_recipes_core::Result;
 use zk_recipes_core::recipe::{OwnedNode, Session, spawn};
@@ -50,10 +51,26 @@ impl Member {
         Ok(self.node.insert(node))
     }
 
+    /// Whether its node is there. While its session lasts, its watch says so with no request.
+    pub(crate) async fn is_present(&mut self) -> Result<bool> {
+        if let Some(node) = &mut self.node
+            && let Ok(is_present) = node.is_present().await
+            && is_live(node.session())
+        {
+            return Ok(is_present);
+        }
+        Ok(self.round.created(&self.name).await?.is_some())
+    }
+
     /// Removes its node, if it has one, and waits until a server confirms that.
     pub(crate) async fn remove(&mut self) -> Result<()> {
         if let Some(node) = self.node.take() {
+            let session = node.session().clone();
             node.remove().await?;
+            if is_live(&session) {
+                self.may_have_node = false;
+                return Ok(());
+            }
         }
         // A create that was cancelled is undone in the background.
         let Round { client, path } = &self.round;
@@ -108,6 +125,10 @@ impl Drop for Removal {
         self.done.cancel();
         removals().retain(|(_, done)| !done.is_cancelled());
     }
+}
+
+fn is_live(session: &Session) -> bool {
+    session.ended().now_or_never().is_none()
 }
 
 fn removals() -> MutexGuard<'static, Vec<(Round, CancellationToken)>> {

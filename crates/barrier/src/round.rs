@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::{Builder, Uuid, Version};
-use zk_recipes_core::recipe::{Session, random, unless};
+use zk_recipes_core::recipe::{Fired, Session, Trigger, random, unless};
 use zk_recipes_core::{Client, ErrorKind, Result, Stat, path};
 
 pub(crate) const READY: &str = "ready";
@@ -88,20 +88,40 @@ impl Round {
         Ok(self.created(READY).await? == Some(began))
     }
 
+    /// Watches the member of this name if it is there, and gives the zxid that created it.
+    pub(crate) async fn watch(&self, name: &str) -> Result<Option<(i64, Trigger)>> {
+        let watch = |session: Session| async move {
+            let path = &self.node(name);
+            // A get leaves no watch to remove if the node has gone, but may be refused.
+            if let Some(found) =
+                unless(ErrorKind::NotAuthorized, session.get_and_watch(path).await)?
+            {
+                return Ok(found.map(|(node, changed)| (node.stat.czxid, changed)));
+            }
+            let (stat, changed) = session.exists_and_watch(path).await?;
+            Ok(stat.map(|stat| (stat.czxid, changed)))
+        };
+        self.client.on_live_session(watch).await
+    }
+
     /// Waits until a member is no longer in the round whose `ready` node had the czxid `began`.
     ///
     /// A node that is newer than that may belong to an entrant who has missed the round. It then waits
     /// for the next one, which needs the caller too, so it counts only while the round lasts.
     pub(crate) async fn until_left(&self, name: &str, began: i64) -> Result<()> {
+        while let Some((czxid, changed)) = self.watch(name).await? {
+            if czxid > began {
+                return self.until_gone_or_over(name, began).await;
+            } else if changed.await == Fired::Deleted {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn until_gone_or_over(&self, name: &str, began: i64) -> Result<()> {
         let (member, flag) = (&self.node(name), &self.node(READY));
         let wait = |session: Session| async move {
-            let is_late = |stat: Option<Stat>| match stat {
-                Some(stat) => (stat.czxid > began).then_some(true),
-                None => Some(false),
-            };
-            if !session.wait_for_node(member, is_late).await? {
-                return Ok(());
-            }
             let is_over = |stat: Option<Stat>| stat.is_none_or(|stat| stat.czxid != began);
             tokio::select! {
                 biased;

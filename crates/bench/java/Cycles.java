@@ -66,9 +66,9 @@ class Cycles extends Bench {
             case "Register":
                 ServiceDiscovery<Void> registry = registry(client);
                 return lap -> {
-                    ServiceInstance<Void> instance = new ServiceInstance<>(SERVICE, UUID.randomUUID().toString(), "10.0.0.5", 8080, null, null, 0, ServiceType.DYNAMIC, null);
-                    registry.registerService(instance);
-                    registry.unregisterService(instance);
+                    List<ServiceInstance<Void>> instances = IntStream.range(0, size).mapToObj(i -> instance()).toList();
+                    for (ServiceInstance<Void> instance : instances) registry.registerService(instance);
+                    for (ServiceInstance<Void> instance : instances) registry.unregisterService(instance);
                 };
             case "Instances":
                 ServiceDiscovery<Void> services = registry(client);
@@ -85,6 +85,10 @@ class Cycles extends Bench {
     static void lockAndRelease(InterProcessLock lock) throws Exception {
         lock.acquire();
         lock.release();
+    }
+
+    static ServiceInstance<Void> instance() {
+        return new ServiceInstance<>(SERVICE, UUID.randomUUID().toString(), "10.0.0.5", 8080, null, null, 0, ServiceType.DYNAMIC, null);
     }
 
     static ServiceDiscovery<Void> registry(CuratorFramework client) throws Exception {

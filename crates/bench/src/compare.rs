@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use zk_recipes::discovery::ServiceInstance;
 use zk_recipes::{Client, Json, Transaction};
 use zk_recipes_testkit::Proxy;
 
@@ -161,7 +160,7 @@ async fn fill(admin: &Client, job: Job, path: &str, size: usize) -> Result<()> {
         Job::Pick | Job::Repeat(Cycle::Register | Cycle::Instances) => {
             let service = format!("{path}/{SERVICE}");
             (0..size).fold(Transaction::new().create(&service, ""), |all, _| {
-                let instance = ServiceInstance::new(SERVICE, "10.0.0.5", 8080);
+                let instance = ours::instance();
                 all.create(&format!("{service}/{}", instance.id), Json(&instance))
             })
         }

@@ -51,7 +51,7 @@ pub enum Cycle {
     /// Of `size` bytes.
     SharedSet,
     SharedTrySet,
-    /// Register and unregister, beside `size` instances.
+    /// Register `size` instances one by one, beside as many others, and unregister them.
     Register,
     /// Read `size` instances.
     Instances,
@@ -109,7 +109,8 @@ pub const ON_ONE_SERVER: &[Workload] = &[
     repeat("Shared value, set 50 kB", 1.0, SharedSet).size(50_000),
     repeat("Shared value, compare and set", 1.0, SharedTrySet).size(100),
     row("Double barrier, 50 sessions", 2.0, Barrier).sessions(50).size(5),
-    repeat("Registry, register and unregister", 1.0, Register).size(1000),
+    repeat("Registry, register and unregister 5", 1.0, Register).size(5),
+    repeat("Registry, register and unregister 200", 1.0, Register).size(200).cold(1),
     repeat("Registry, read 10 instances", 1.0, Instances).size(10),
     repeat("Registry, read 1,000 instances", 1.0, Instances).size(1000).cold(1),
     row("Registry, pick among 10, no network", 4.0, Pick).size(10).millis(200).loopback().rounds(3),
@@ -117,7 +118,7 @@ pub const ON_ONE_SERVER: &[Workload] = &[
     repeat("Group of 10, join and leave", 1.0, Group).size(10),
     repeat("Group of 1,000, join and leave", 1.0, Group).size(1000),
     row("Queue, 1 consumer", 4.0, Drain).size(5000).millis(1000).cold(3),
-    row("Queue, 8 consumers", 20.0, Drain).size(5000).sessions(8).millis(1000).cold(3),
+    row("Queue, 8 consumers", 20.0, Drain).size(5000).sessions(8).millis(2000).cold(3),
     row("Queue, 64 handlers against Curator's one", 40.0, Drain).size(5000).tasks(64).millis(1000).cold(3),
     row("Queue, 64 handlers each", 1.0, DrainWithPool).size(5000).tasks(64).millis(1000).cold(3),
     row("Queue, puts one by one", 1.0, Put).size(200),

@@ -1,11 +1,16 @@
 //! A value that is read often and changed seldom. Reads come from a [`NodeCache`] and send nothing.
-//! Writes go to the server, and then wait for the cache, so that a caller reads what it wrote.
+//! Writes go to the server. The last one is remembered until the cache shows it, so that a caller reads
+//! what it wrote.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures_util::FutureExt;
+use futures_util::future::try_join;
 use tokio_util::task::AbortOnDropHandle;
 use zk_recipes_cache::{Change, NodeCache, Status, Value};
-use zk_recipes_core::recipe::{Scope, Session, encode, promptly, run_again, spawn, unless};
+use zk_recipes_core::recipe::{
+    Instant, Scope, Session, encode, now, promptly, run_again, spawn, unless,
+};
 use zk_recipes_core::{Bytes, Client, Encode, Error, ErrorKind, Node, Result, Stat, Updates};
 
 use crate::Count;
@@ -53,6 +58,15 @@ pub struct SharedValue<T = Bytes> {
     copy: NodeCache<T>,
     /// What [`open_lazy`](Self::open_lazy) does in the background.
     opening: Option<Arc<AbortOnDropHandle<()>>>,
+    written: Arc<Mutex<Option<Written<T>>>>,
+}
+
+/// A write that the cache may not show yet.
+#[derive(Debug)]
+struct Written<T> {
+    node: Node<T>,
+    /// From this time a live cache shows it, unless the servers have lost it, as in a restore.
+    shown_by: Instant,
 }
 
 impl<T: Value + Encode + Clone> SharedValue<T> {
@@ -63,8 +77,8 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     /// `BadData` if the node holds something else. `OutcomeUnknown` if the reply to its create was lost
     /// and the node is absent.
     pub async fn open(client: &Client, path: &str, seed: impl Into<T>) -> Result<Self> {
-        let shared =
-            Self { client: client.clone(), copy: NodeCache::new(client, path)?, opening: None };
+        let copy = NodeCache::new(client, path)?;
+        let shared = Self { client: client.clone(), copy, opening: None, written: Arc::default() };
         create_if_absent(client, path, seed.into()).await?;
         promptly(client, "open", path, shared.copy.catch_up()).await?;
         shared.get().map(|_| shared)
@@ -93,6 +107,7 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
         Ok(Self {
             client: client.clone(),
             copy,
+            written: Arc::default(),
             opening: Some(Arc::new(AbortOnDropHandle::new(opening))),
         })
     }
@@ -108,7 +123,17 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
         let is_loading = is_opening || (self.opening.is_some() && self.status() == Status::Loading);
         let kind = if is_loading { ErrorKind::Unavailable } else { ErrorKind::NoNode };
         let absent = || Error::new(kind, "get", self.copy.path());
+        // Taken first, so that no write is forgotten by comparing it with an older entry.
+        let mut written = self.written();
         let entry = self.copy.entry().ok_or_else(absent)?;
+        written.take_if(|written| {
+            let is_due = now(&self.client) >= written.shown_by && self.status() == Status::Live;
+            is_due || !entry.stat().is_some_and(|stat| is_later_write(&written.node.stat, stat))
+        });
+        if let Some(written) = &*written {
+            return Ok(written.node.clone());
+        }
+        drop(written);
         match (entry.error(), entry.value().zip(entry.stat())) {
             (None, Some((value, stat))) => Ok(Node { value: value.clone(), stat: *stat }),
             (error, _) => Err(error.cloned().unwrap_or_else(absent)),
@@ -117,23 +142,28 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
 
     /// Replaces the value. Unless the copy is stale, [`get`](Self::get) then shows it or a later one.
     pub async fn set(&self, value: impl Into<T>) -> Result<()> {
-        self.client.set(self.copy.path(), value.into()).await?;
-        self.refresh().await;
+        let value = value.into();
+        let stat = self.client.set(self.copy.path(), &value).await?;
+        self.show(Node { value, stat }).await;
         Ok(())
     }
 
     /// Replaces the value unless it has been written since `seen`, and says whether it did.
     #[doc(alias = "trySetValue", alias = "trySetCount")]
     pub async fn try_set(&self, seen: &Node<T>, value: impl Into<T>) -> Result<bool> {
-        let write = self.client.set(self.copy.path(), value.into()).if_version(seen.stat.version);
+        let value = value.into();
+        let write = self.client.set(self.copy.path(), &value).if_version(seen.stat.version);
         // The version alone would also match a node that was created anew, so the node is checked
         // first, on a server that has caught up with the leader.
-        self.client.sync().await?;
-        let now = self.client.exists(self.copy.path()).await?;
-        let is_same = now.is_some_and(|now| is_same_write(&now, &seen.stat));
-        let is_written = is_same && unless(ErrorKind::BadVersion, write.await)?.is_some();
+        let ((), now) = try_join(self.client.sync(), self.client.exists(self.copy.path())).await?;
+        if now.is_some_and(|now| is_same_write(&now, &seen.stat))
+            && let Some(stat) = unless(ErrorKind::BadVersion, write.await)?
+        {
+            self.show(Node { value, stat }).await;
+            return Ok(true);
+        }
         self.refresh().await;
-        Ok(is_written)
+        Ok(false)
     }
 
     /// Replaces the value by what `change` makes of it, and gives the new one. Unlike a loop of
@@ -162,6 +192,27 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
         self.copy.changes()
     }
 
+    /// Makes [`get`](Self::get) show this write or a later one. That needs no request if the cache has
+    /// the node already, as it then only moves on from there.
+    async fn show(&self, node: Node<T>) {
+        let cached = self.copy.entry().and_then(|entry| entry.stat().copied());
+        match self.client.session().now_or_never() {
+            Some(Ok(session)) if cached.is_some_and(|it| is_same_node(&it, &node.stat)) => {
+                let mut written = self.written();
+                let time = now(&self.client);
+                written.take_if(|it| {
+                    time >= it.shown_by || !is_later_write(&it.node.stat, &node.stat)
+                });
+                written.get_or_insert(Written { node, shown_by: time + session.timeout() / 2 });
+            }
+            _ => self.refresh().await,
+        }
+    }
+
+    fn written(&self) -> MutexGuard<'_, Option<Written<T>>> {
+        self.written.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits for the copy to show a write. A failure here is ignored, as the caller must still learn
     /// the outcome of the write itself.
     async fn refresh(&self) {
@@ -186,6 +237,14 @@ async fn create_if_absent(
         client.exists(path).await?.ok_or(error)?;
     }
     Ok(())
+}
+
+fn is_same_node(one: &Stat, other: &Stat) -> bool {
+    (one.czxid, one.ctime) == (other.czxid, other.ctime)
+}
+
+fn is_later_write(one: &Stat, other: &Stat) -> bool {
+    is_same_node(one, other) && one.mzxid > other.mzxid
 }
 
 /// Zxids repeat when the servers' data is wiped or restored from a backup, and the times then differ.

@@ -184,22 +184,19 @@ impl NodeTask {
                 return Ok(());
             }
         }
-        loop {
-            *owned = None;
-            self.note_presence(false);
-            let node = match &self.kind {
-                Kind::Sequential(sequential) => {
-                    let node = owned.insert(sequential.create(session, &self.path, data).await?);
-                    self.actual.send_modify(|it| it.numbered_path = Some(node.path().to_owned()));
-                    node
-                }
-                _ => owned.insert(self.claim(session).await?),
-            };
-            self.note_presence(true);
-            if node.is_present().await? {
-                return Ok(());
+        *owned = None;
+        self.note_presence(false);
+        *owned = Some(match &self.kind {
+            Kind::Sequential(sequential) => {
+                let node = sequential.create(session, &self.path, data).await?;
+                self.actual.send_modify(|it| it.numbered_path = Some(node.path().to_owned()));
+                node
             }
-        }
+            _ => self.claim(session).await?,
+        });
+        // The owner need not wait for the watch on it, which comes next.
+        self.note_presence(true);
+        Ok(())
     }
 
     /// Waits for another session's node to go. One that this client owns would stay for as long as the

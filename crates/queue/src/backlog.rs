@@ -2,7 +2,7 @@
 //! out of date, which costs a request but no safety: only a claim decides.
 //!
 //! Quick consumers that all tried the first item would mostly lose. So they cut the backlog into runs
-//! by sequence number, and one that meets a rival in a run skips the rest of it for a while.
+//! by sequence number, and one that meets a rival in a run skips that run for a while.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -20,6 +20,8 @@ const LONGEST_RUN: usize = 32;
 const FEWEST_RUNS: usize = 16;
 /// How many runs are looked at in one flight.
 const SURVEYED: usize = 16;
+/// A consumer chooses among this many free runs.
+const SPREAD: u64 = 4;
 /// About this many names in a listing cost as much as one request.
 const NAMES_PER_REQUEST: usize = 64;
 const SHORTEST_SKIP: Duration = Duration::from_millis(100);
@@ -105,6 +107,11 @@ impl Backlog {
         now < self.rivals_until
     }
 
+    /// Whether an item has just gone to a rival whose claims it has not met.
+    pub(crate) fn suspects_rivals(&self, now: Instant) -> bool {
+        self.needs_survey && !self.has_rivals(now)
+    }
+
     pub(crate) fn next_due(&self) -> Option<i64> {
         self.waiting.first().map(|(due, _)| *due)
     }
@@ -127,13 +134,13 @@ impl Backlog {
     pub(crate) fn list_claims(&mut self, names: &[String], now: Instant) {
         let listed: BTreeSet<_> = names.iter().filter_map(|name| self.layout.key(name)).collect();
         self.doubts_claims = false;
-        self.claimed.retain(|key| {
-            let is_claimed = listed.contains(key);
-            if !is_claimed {
-                self.ready.insert(key.clone());
-            }
-            is_claimed
-        });
+        let ended = Vec::from_iter(self.claimed.difference(&listed).cloned());
+        for key in ended {
+            self.claimed.remove(&key);
+            self.ready.insert(key.clone());
+            // A quick rival has most likely acked it, and looking would cost a request.
+            self.skip_run(&key, now);
+        }
         for key in listed {
             if self.ready.remove(&key) || self.skipped.remove(&key) {
                 self.meet_rival(now);
@@ -217,6 +224,14 @@ impl Backlog {
         }
     }
 
+    /// Skips a few free runs by chance, as rivals that have just surveyed have found the same ones.
+    pub(crate) fn spread(&mut self, random: u64, now: Instant) {
+        for _ in 0..random % SPREAD {
+            let Some(first) = self.first().cloned() else { return };
+            self.skip_run(&first, now);
+        }
+    }
+
     fn meet_rival(&mut self, now: Instant) {
         (self.rivals_until, self.losses) = (now + RIVALS_LAST, self.losses.saturating_add(1));
     }
@@ -230,12 +245,15 @@ impl Backlog {
         }
     }
 
-    /// Sets aside the items that follow `key` in its run.
+    /// Sets aside the items of the run that `key` is in.
     fn skip_run(&mut self, key: &Key, now: Instant) {
         let length = self.run_length(now);
-        let mut later = self.ready.range(key..).filter(|other| *other != key).peekable();
-        let is_in_run = |other: &&Key| other.sequence / length == key.sequence / length;
-        let run: Vec<_> = std::iter::from_fn(|| later.next_if(is_in_run)).cloned().collect();
+        let is_in_run =
+            |other: &&Key| length > 1 && other.sequence / length == key.sequence / length;
+        let earlier = self.ready.range(..key).rev().take_while(is_in_run);
+        let mut run = Vec::from_iter(earlier.filter(|other| other.rank == key.rank).cloned());
+        let mut later = self.ready.range(key..).peekable();
+        run.extend(std::iter::from_fn(|| later.next_if(is_in_run)).cloned());
         // Urgent items are worth a race: they are never skipped for those of a lower priority.
         let is_as_good = |next: &&Key| self.layout != Layout::ByPriority || next.rank == key.rank;
         if run.is_empty() || !later.peek().is_some_and(is_as_good) {

@@ -144,6 +144,8 @@ impl Scout {
         let (now, backlog) = (engine.now(), lock(&engine.backlog));
         let every = if backlog.has_rivals(now) { CLAIMS_EVERY } else { CLAIMS_EVERY_ALONE };
         let is_due = match backlog.first() {
+            // One that trails a quick rival finds every item gone, and would never meet its claim.
+            Some(_) if backlog.suspects_rivals(now) => true,
             Some(_) => now - self.claims_listed_at >= every,
             None => backlog.has_claimed(),
         };
@@ -230,12 +232,16 @@ async fn watch_claims(engine: &Engine, session: &Session) -> Result<(Vec<String>
 
 async fn survey(engine: &Engine, session: &Session) -> Result<()> {
     let keys = lock(&engine.backlog).survey(engine.now());
+    if keys.is_empty() {
+        return Ok(());
+    }
     let paths: Vec<_> = keys.iter().map(|key| engine.settings.item(&key.name)).collect();
     let stats = try_join_all(paths.iter().map(|path| session.client().exists(path))).await?;
     let (now, mut backlog) = (engine.now(), lock(&engine.backlog));
     for (key, stat) in keys.iter().zip(stats) {
         backlog.surveyed(key, stat.map(|stat| stat.version), now);
     }
+    backlog.spread(recipe::random(&engine.client), now);
     Ok(())
 }
 

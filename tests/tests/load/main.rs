@@ -2,4 +2,5 @@
 
 mod locks;
 mod reading;
+mod round_trips;
 mod updates;

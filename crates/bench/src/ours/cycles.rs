@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
 use zk_recipes::Client;
 use zk_recipes::counter::{AtomicCounter, SharedValue};
-use zk_recipes::discovery::{GroupMember, ServiceInstance, ServiceRegistry};
+use zk_recipes::discovery::{GroupMember, ServiceRegistry};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::{MultiLock, Mutex, RwLock, Semaphore};
 
-use super::{SERVICE, millis_since, sleep_millis};
+use super::{SERVICE, instance, millis_since, sleep_millis};
 use crate::bed::DATA;
 use crate::workloads::{Cycle, Sizes};
 
@@ -66,8 +66,13 @@ async fn repeat(
                 }
             }
             Cycle::Register => {
-                let instance = ServiceInstance::new(SERVICE, "10.0.0.5", 8080);
-                ServiceRegistry::new(client, path).register(instance).await?.unregister().await?;
+                let (registry, mut registered) = (ServiceRegistry::new(client, path), Vec::new());
+                for _ in 0..size {
+                    registered.push(registry.register(instance()).await?);
+                }
+                for registration in registered {
+                    registration.unregister().await?;
+                }
             }
             Cycle::Instances => {
                 let listing = ServiceRegistry::new(client, path).instances(SERVICE).await?;

@@ -10,8 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::join_all;
 use zk_recipes::Client;
+use zk_recipes::discovery::ServiceInstance;
 
 pub const SERVICE: &str = "api";
+
+pub fn instance() -> ServiceInstance {
+    ServiceInstance::new(SERVICE, "10.0.0.5", 8080)
+}
 
 pub fn millis_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1000.0

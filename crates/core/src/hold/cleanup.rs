@@ -41,6 +41,8 @@ pub(super) struct Cleanup {
     pub(super) creating: Option<PendingReply>,
     /// Whether the reply to a create was lost, and its node has not been looked for since.
     pub(super) is_in_doubt: bool,
+    /// The connection whose watch shows that the node is still ours, which saves looking first.
+    pub(super) watched_on: Option<Connection>,
     pub(super) armed_at: Instant,
     /// For a node with a UUID in its name. All who [share](Self::share) the node have it.
     pub(super) ownership: Option<Arc<Ownership>>,
@@ -50,7 +52,15 @@ impl Cleanup {
     pub(super) fn new(session: &Session, target: Target) -> Self {
         let (session, armed_at) = (session.clone(), session.client().runtime().now());
         let (target, creating, ownership) = (Some(target), None, None);
-        Self { session, target, creating, is_in_doubt: false, armed_at, ownership }
+        Self {
+            session,
+            target,
+            creating,
+            is_in_doubt: false,
+            watched_on: None,
+            armed_at,
+            ownership,
+        }
     }
 
     /// Another cleanup for the same node, which is then removed by whichever starts last.
@@ -73,6 +83,7 @@ impl Cleanup {
             None => None,
         };
         let (creating, is_in_doubt) = (self.creating.take(), self.is_in_doubt);
+        let watched_on = self.watched_on.take();
         creating.iter().for_each(PendingReply::withdraw);
         let sent = match (&target, session.connection_now()) {
             (Target::Unique(path), Some(connection)) => {
@@ -94,7 +105,7 @@ impl Cleanup {
             }
             let _pending = unsent.unwrap_or_else(|| pending(&session, &target));
             // This drops the target, so its claim is free by the time that nothing is pending.
-            Box::pin(remove(&session, target, creating, is_in_doubt)).await
+            Box::pin(remove(&session, target, creating, is_in_doubt, watched_on)).await
         }))
     }
 }
@@ -143,6 +154,7 @@ async fn remove(
     mut target: Target,
     creating: Option<PendingReply>,
     mut is_in_doubt: bool,
+    mut watched_on: Option<Connection>,
 ) -> Result<()> {
     // The create's own reply names the node, which saves listing a line that may be long.
     if let Some(reply) = creating {
@@ -164,7 +176,11 @@ async fn remove(
     let outcome: Result<()> = async {
         loop {
             let connection = attempts.connection().await?;
-            let deleted = match target.find(&connection).await {
+            let found = match watched_on.take().filter(|watched| watched.is_up()) {
+                Some(_) => Ok(Some(target.path().to_owned())),
+                None => target.find(&connection).await,
+            };
+            let deleted = match found {
                 Ok(Some(_)) if may_be_late => {
                     abandon(&connection);
                     return Ok(());

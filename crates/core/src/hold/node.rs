@@ -45,6 +45,11 @@ impl OwnedNode {
         path::split(self.path()).1
     }
 
+    /// The zxid that created it.
+    pub fn czxid(&self) -> i64 {
+        self.watch.czxid
+    }
+
     /// The session that owns it.
     pub fn session(&self) -> &Session {
         &self.watch.session
@@ -96,6 +101,9 @@ impl OwnedNode {
     ///
     /// [`NotAuthorized`](ErrorKind::NotAuthorized) if the parent's ACL forbids it.
     pub async fn remove(mut self) -> Result<()> {
+        // Taken before the watch is asked, so that the watch is of this connection or a later one.
+        let connection = self.session().connection_now();
+        self.cleanup.watched_on = connection.filter(|_| self.watch.is_armed());
         let Some(task) = self.cleanup.start() else { return Ok(()) };
         task.await.unwrap_or(Ok(()))
     }

@@ -33,6 +33,12 @@ impl OwnWatch {
         matches!(self.state, State::Idle)
     }
 
+    /// Whether it is set and has not fired, so that the node was there at the session's latest reply.
+    pub(super) fn is_armed(&mut self) -> bool {
+        let State::Armed(trigger) = &mut self.state else { return false };
+        trigger.now_or_never().map(|fired| self.react(fired)).is_none()
+    }
+
     /// Whether the node exists, as of the session's latest reply. Once watched, that costs no request.
     pub(super) async fn is_alive(&mut self) -> Result<bool> {
         loop {

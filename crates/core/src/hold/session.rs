@@ -70,6 +70,14 @@ impl Session {
         self.attempts("sync", "").read(sync).await
     }
 
+    /// Gives a node's stat if it exists, and watches for its creation, a change or its deletion.
+    pub async fn exists_and_watch(&self, path: &str) -> Result<(Option<Stat>, Trigger)> {
+        let full = &self.client.config().resolve("watch", path)?;
+        let request =
+            |connection: Connection| async move { connection.exists_and_watch(full).await };
+        self.attempts("watch", path).read(request).await
+    }
+
     /// Reads a node and watches it for a change or its deletion. An absent node is not watched.
     pub async fn get_and_watch(&self, path: &str) -> Result<Option<(Node, Trigger)>> {
         let full = &self.client.config().resolve("watch", path)?;
@@ -91,15 +99,12 @@ impl Session {
         path: &str,
         mut condition: impl FnMut(Option<Stat>) -> Option<T>,
     ) -> Result<T> {
-        let full = &self.client.config().resolve("watch", path)?;
-        let request =
-            |connection: Connection| async move { connection.exists_and_watch(full).await };
         loop {
             // Looking first saves a watch that would only have to be removed.
             if let Some(found) = condition(self.client.exists(path).await?) {
                 return Ok(found);
             }
-            let (stat, trigger) = self.attempts("watch", path).read(request).await?;
+            let (stat, trigger) = self.exists_and_watch(path).await?;
             if let Some(found) = condition(stat) {
                 return Ok(found);
             }
