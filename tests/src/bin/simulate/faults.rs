@@ -27,10 +27,12 @@ enum Kind {
     ServerDown,
     Outage,
     DeposedLeader,
+    Partition,
+    LastGasp,
 }
 
 /// Those that come more than once are the more likely.
-const KINDS: [Kind; 18] = {
+const KINDS: [Kind; 20] = {
     use Kind::*;
     [
         ClientLink,
@@ -51,12 +53,15 @@ const KINDS: [Kind; 18] = {
         ServerDown,
         Outage,
         DeposedLeader,
+        Partition,
+        LastGasp,
     ]
 };
 
 /// What ends a fault.
 enum Repair {
     Heal(Link),
+    HealAll(Vec<Link>),
     /// A link that is stalled one way may deliver its backlog, and stall the answers to it.
     HealOrTurn(Link),
     Thaw(Arc<Machine>),
@@ -96,11 +101,11 @@ impl Faults {
             for _ in 0..fastrand::u8(1..=4) {
                 sleep(moment()).await;
                 if self.run.settings.has_faults {
-                    self.strike(pick(&kinds));
+                    self.strike(pick(&kinds)).await;
                 }
             }
             while !self.repairs.is_empty() || one_in(4) {
-                let sessions = if one_in(long_waits) { 1.5 } else { pick([0.003, 0.1]) };
+                let sessions = if one_in(long_waits) { 2.0 } else { pick([0.003, 0.1]) };
                 sleep(self.run.up_to(sessions)).await;
                 if one_in(3) {
                     self.run.bell.notify_waiters();
@@ -120,17 +125,14 @@ impl Faults {
         self.machines.iter().for_each(|machine| machine.drop_step_after(0));
     }
 
-    fn strike(&mut self, kind: &Kind) {
+    async fn strike(&mut self, kind: &Kind) {
         let (machine, servers) = (Arc::clone(pick(&self.machines)), self.run.sim.servers());
-        let (worker, server) = (machine.name().to_owned(), pick(&servers).clone());
+        let server = machine.server(&self.run).filter(|_| !one_in(3));
+        let (worker, server) = (machine.name(), server.unwrap_or_else(|| pick(&servers).clone()));
         let (process, sim) = (&machine.process, &self.run.sim);
         let (name, repair) = match kind {
-            Kind::ClientLink if one_in(2) => {
-                self.break_link(process.link(), &worker, "the servers")
-            }
-            Kind::ClientLink => {
-                self.break_link(sim.link(process, &server), &worker, &server.host())
-            }
+            Kind::ClientLink if one_in(2) => self.break_link(process.link(), worker, "the servers"),
+            Kind::ClientLink => self.break_link(sim.link(process, &server), worker, &server.host()),
             Kind::ServerLink if servers.len() > 1 => {
                 let one = sim.leader().filter(|_| !one_in(4)).unwrap_or(server);
                 let other = pick(servers.iter().filter(|it| **it != one).collect::<Vec<_>>());
@@ -162,15 +164,15 @@ impl Faults {
             }
             Kind::FrozenWorker => {
                 process.freeze();
-                (format!("{worker} freezes"), Some(Repair::Thaw(machine)))
+                (format!("{worker} freezes"), Some(Repair::Thaw(Arc::clone(&machine))))
             }
             Kind::EndedWorker if one_in(3) => {
                 machine.close();
-                (format!("{worker} closes its client"), Some(Repair::Reboot(machine)))
+                (format!("{worker} closes its client"), Some(Repair::Reboot(Arc::clone(&machine))))
             }
             Kind::EndedWorker => {
                 process.kill();
-                (format!("{worker} is killed"), Some(Repair::Reboot(machine)))
+                (format!("{worker} is killed"), Some(Repair::Reboot(Arc::clone(&machine))))
             }
             // A lease allows for a clock that is a twentieth slow.
             Kind::ClockDrift => {
@@ -200,6 +202,8 @@ impl Faults {
                 servers.iter().for_each(Server::crash);
                 ("all servers crash".into(), Some(Repair::Restart(servers)))
             }
+            Kind::Partition => self.partition(&machine),
+            Kind::LastGasp => return self.last_gasp(&machine).await,
             Kind::DeposedLeader => {
                 let Some(leader) = sim.depose_leader().filter(|_| servers.len() > 1) else {
                     return;
@@ -208,6 +212,33 @@ impl Faults {
             }
         };
         self.record(name, repair);
+    }
+
+    /// Cuts a worker and its server off from all other servers. The two still hear each other.
+    fn partition(&self, machine: &Machine) -> (String, Option<Repair>) {
+        let sim = &self.run.sim;
+        let own = machine.server(&self.run).unwrap_or_else(|| pick(sim.servers()));
+        let others = sim.servers().into_iter().filter(|server| *server != own);
+        let mut links: Vec<_> = others.map(|other| sim.link(&machine.process, &other)).collect();
+        links.push(own.peer_link());
+        links.iter().for_each(Link::silence);
+        (format!("{} and {own:?} are cut off", machine.name()), Some(Repair::HealAll(links)))
+    }
+
+    /// The hardest case for a lease, which chance alone seldom brings about. A worker's session has nearly
+    /// expired when it gets a few requests through, and its server is cut off before it reports them.
+    async fn last_gasp(&mut self, machine: &Machine) {
+        let timeout = self.run.settings.session_timeout;
+        machine.process.freeze();
+        self.record(format!("{} freezes", machine.name()), None);
+        sleep(timeout / 2 + self.run.up_to(0.5)).await;
+        self.run.bell.notify_waiters();
+        machine.process.thaw();
+        self.run.note(format_args!("over: {} freezes", machine.name()));
+        sleep(moment() * 3).await;
+        let (name, repair) = self.partition(machine);
+        self.record(name, repair);
+        sleep(timeout / 2).await;
     }
 
     /// Deletes an ephemeral node whose name is unique, so that a late delete cannot hit its successor.
@@ -273,6 +304,7 @@ impl Faults {
                     continue;
                 }
                 Repair::Heal(link) | Repair::HealOrTurn(link) => link.heal(),
+                Repair::HealAll(links) => links.iter().for_each(Link::heal),
                 Repair::Thaw(machine) => machine.process.thaw(),
                 Repair::Reboot(old) => {
                     old.process.kill();

@@ -14,7 +14,7 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use zk_recipes::{Client, CreateMode, ErrorKind, Hold, Transaction};
-use zk_recipes_sim::Process;
+use zk_recipes_sim::{Process, Server};
 use zk_recipes_tests::history::CAPACITY;
 
 use crate::holds::{Claim, LEDGER};
@@ -74,6 +74,12 @@ impl Machine {
 
     pub fn name(&self) -> &str {
         self.process.name()
+    }
+
+    /// The server that its client is connected to, or last was.
+    pub fn server(&self, run: &Run) -> Option<Server> {
+        let host = self.client.lock().unwrap().as_ref()?.health().server?;
+        run.sim.servers().into_iter().find(|server| host.starts_with(&server.host()))
     }
 
     pub fn owed(&self) -> Vec<&'static str> {
@@ -259,6 +265,10 @@ impl Worker {
             reason = hold.lost() => {
                 self.note(format_args!("has lost {resource}: {reason}"));
                 ensure!(self.run.settings.has_faults, "it lost {resource} with no fault: {reason}");
+                // Work may be slow to stop, and a guard that is kept holds its session's nodes.
+                if one_in(4) {
+                    self.run.pause().await;
+                }
             }
             () = end => self.note(format_args!("is done with {resource}")),
             () = write => {}

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail, ensure};
 use futures_util::future::BoxFuture;
 use zk_recipes::barrier::{Barrier, DoubleBarrier};
+use zk_recipes::lock;
 
 use super::Scenario;
 use super::views::Views;
@@ -93,6 +94,9 @@ impl Double {
     }
 
     async fn wait_alone(path: Arc<String>, worker: Worker) -> Result<()> {
+        // A client keeps a session that it has given up open while a guard is left. If the servers
+        // revive that session, the member's old node is still there when it enters again.
+        let _guard = lock::Mutex::new(&worker.client, format!("{path}-lock")).lock().await?;
         let barrier = DoubleBarrier::new(&worker.client, &*path, 2);
         tokio::select! {
             biased;

@@ -36,7 +36,7 @@ struct View {
 #[derive(Default)]
 struct Past {
     trees: VecDeque<(Duration, Tree)>,
-    /// When a deposed leader was last seen to serve. Its clients cannot know that they are behind.
+    /// Until when a deposed leader may have served. Its clients cannot know that they are behind.
     two_leaders: Option<Duration>,
 }
 
@@ -64,11 +64,9 @@ impl Caches {
         outcome?;
         let view = self.views.current().remove(worker.name());
         if let Some(view) = view.filter(|_| one_in(3)) {
-            let (called, before) = (worker.run.sim.now(), worker.run.sim.tree());
+            let before = worker.run.sim.tree();
             view.cache.catch_up().await?;
-            if !self.past.lock().unwrap().had_two_leaders(&worker.run, called) {
-                view.check_shows(&before, &worker.run.sim.tree()).context("after catch_up")?;
-            }
+            view.check_shows(&before, &worker.run.sim.tree()).context("after catch_up")?;
         }
         Ok(())
     }
@@ -136,15 +134,6 @@ impl View {
     }
 }
 
-impl Past {
-    fn had_two_leaders(&mut self, run: &Run, since: Duration) -> bool {
-        if run.has_deposed_leader() {
-            self.two_leaders = Some(run.sim.now());
-        }
-        self.two_leaders.is_some_and(|seen| seen + run.settings.session_timeout / 8 >= since)
-    }
-}
-
 impl Scenario for Caches {
     fn start(self: Arc<Self>, worker: &Worker) {
         worker.keep("cache", &self, Self::follow);
@@ -159,7 +148,10 @@ impl Scenario for Caches {
         while past.trees.get(1).is_some_and(|(time, _)| *time <= horizon) {
             past.trees.pop_front();
         }
-        if past.had_two_leaders(run, horizon) || past.trees[0].0 > horizon {
+        if run.has_deposed_leader() {
+            past.two_leaders = Some(now + run.settings.session_timeout / 8);
+        }
+        if past.two_leaders >= Some(horizon) || past.trees[0].0 > horizon {
             return Ok(());
         }
         for (worker, view) in self.views.current() {
