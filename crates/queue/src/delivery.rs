@@ -109,8 +109,7 @@ impl<T> Delivery<T> {
     /// # Errors
     ///
     /// - [`HoldLost`](ErrorKind::HoldLost) if the item was no longer held. Nothing was changed.
-    /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and the item is not known
-    ///   to have gone.
+    /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and the session with it.
     pub async fn ack(self) -> Result<()> {
         self.claim.ack(None).await
     }

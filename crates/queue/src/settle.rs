@@ -130,7 +130,8 @@ impl Claim {
         } else {
             match guard.commit_and_release(steps).await {
                 Err(unknown) if unknown.is_outcome_unknown() => {
-                    let is_gone = engine.client.exists(&item).await == Ok(None);
+                    // Once the session has ended, it may be another consumer that removed the item.
+                    let is_gone = session.client().exists(&item).await == Ok(None);
                     if is_gone { Ok(()) } else { Err(unknown) }
                 }
                 outcome => outcome.map(drop),

@@ -114,6 +114,23 @@ async fn a_holder_whose_claim_was_replaced_cannot_ack() -> Result<()> {
     Ok(current.ack().await?)
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_ack_that_was_lost_is_not_taken_for_done_when_another_consumer_ends_the_item()
+-> Result<()> {
+    let sim = zk_recipes_sim::Simulation::start()?;
+    let (cut_off, rival) = (sim.process("cut off"), sim.process("rival"));
+    let ours = Queue::<String>::new(&cut_off.connect().await?, "/jobs");
+    let theirs = Queue::<String>::new(&rival.connect().await?, "/jobs");
+    theirs.put("job").await?;
+    let delivery = ours.take().await?;
+    cut_off.link().silence();
+    let ack = cut_off.spawn(delivery.ack());
+    assert_eq!(theirs.take().await?.reject("bad").await?, Failed::DeadLetter);
+    cut_off.link().heal();
+    assert_eq!(ack.await?.map(kind), Some(ErrorKind::OutcomeUnknown));
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_dead_consumers_item_goes_to_a_waiting_one() -> Result<()> {
     let rig = Rig::new().await?;
