@@ -228,10 +228,17 @@ impl Faults {
     /// The hardest case for a lease, which chance alone seldom brings about. A worker's session has nearly
     /// expired when it gets a few requests through, and its server is cut off before it reports them.
     async fn last_gasp(&mut self, machine: &Machine) {
-        let timeout = self.run.settings.session_timeout;
+        let (timeout, replies) =
+            (self.run.settings.session_timeout, machine.process.link().reversed());
+        self.mend(|| true);
+        sleep(timeout / 8).await;
+        // A client that wakes to a heartbeat's reply keeps its connection. A new one would renew the session.
+        replies.stall();
+        sleep(timeout / 7).await;
         machine.process.freeze();
+        replies.release();
         self.record(format!("{} freezes", machine.name()), None);
-        sleep(timeout / 2 + self.run.up_to(0.5)).await;
+        sleep(timeout / 2 + self.run.up_to(0.4)).await;
         self.run.bell.notify_waiters();
         machine.process.thaw();
         self.run.note(format_args!("over: {} freezes", machine.name()));

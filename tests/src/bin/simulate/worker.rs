@@ -58,7 +58,9 @@ impl Machine {
         machine.process.spawn(async move {
             let builder = || own.process.builder().session_timeout(run.settings.session_timeout);
             let client = loop {
-                match builder().connect().await {
+                let made =
+                    if one_in(4) { builder().connect_lazy() } else { builder().connect().await };
+                match made {
                     Ok(client) => break client,
                     Err(error) if error.kind() == ErrorKind::Unavailable => {}
                     Err(error) => return run.fail(error),
@@ -163,17 +165,22 @@ impl Worker {
         });
     }
 
-    /// Takes `step` in many tasks at once. They are dropped with the returned future.
+    /// Takes `step` many times at once, mostly in tasks of their own. All are dropped with the returned future.
     pub async fn crowd<S, F>(&self, state: &Arc<S>, step: impl Fn(Arc<S>, Self) -> F) -> Result<()>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let size = pick([10, 10, 10, 30, 30, 100]);
         self.note(format_args!("starts a crowd of {size}"));
+        let shares_a_task = size <= 30 && one_in(3);
         let start = |_| {
-            let (task, outcome) = step(Arc::clone(state), self.clone()).remote_handle();
+            let step = step(Arc::clone(state), self.clone());
+            if shares_a_task {
+                return step.left_future();
+            }
+            let (task, outcome) = step.remote_handle();
             self.machine.process.spawn(task);
-            outcome
+            outcome.right_future()
         };
         let outcomes = join_all((0..size).map(start)).await.into_iter();
         outcomes.filter(|outcome| !outcome.as_ref().is_err_and(|it| self.is_expected(it))).collect()
@@ -256,7 +263,14 @@ impl Worker {
                 let (entry, mode) =
                     (format!("{LEDGER}/{token}-"), CreateMode::PersistentSequential);
                 let write = Transaction::new().create_in_mode(&entry, resource, mode);
-                self.check(hold.commit(write).await.map_err(Into::into));
+                // As a task of its own, it may still be under way when the next holder starts.
+                let (worker, hold) = (self.clone(), hold.clone());
+                self.spawn(async move {
+                    let outcome = hold.commit(write).await;
+                    if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::HoldLost) {
+                        worker.check(outcome.map_err(Into::into));
+                    }
+                });
             }
             pending().await
         };

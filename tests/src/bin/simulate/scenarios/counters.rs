@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
-use zk_recipes::counter::{AtomicCounter, SharedValue};
+use zk_recipes::counter::{AtomicCounter, CachedCounter, SharedValue};
 
 use super::Scenario;
 use super::views::Views;
@@ -149,5 +149,24 @@ impl Scenario for SharedList {
 
     fn check_settled<'a>(&'a self, run: &'a Arc<Run>) -> BoxFuture<'a, Result<()>> {
         Box::pin(eventually(run, || self.check_list(run)))
+    }
+}
+
+/// Numbers from blocks, none of which may be given out twice.
+#[derive(Default)]
+pub struct Blocks(Mutex<BTreeSet<i64>>);
+
+impl Scenario for Blocks {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        let counter = CachedCounter::<i64>::new(&worker.client, "/counters/blocks", 3);
+        let state = Arc::new((self, counter));
+        for _ in 0..2 {
+            worker.repeat("next number", &state, async |state, worker| {
+                let number = state.1.next().await?;
+                worker.note(format_args!("gets number {number}"));
+                ensure!(state.0.0.lock().unwrap().insert(number), "{number} was given out twice");
+                Ok(())
+            });
+        }
     }
 }

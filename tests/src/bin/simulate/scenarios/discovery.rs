@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
-use zk_recipes::discovery::{GroupMember, ServiceInstance, ServiceProvider, ServiceRegistry};
+use zk_recipes::discovery::{
+    GroupMember, PersistentNode, ServiceInstance, ServiceProvider, ServiceRegistry,
+};
 
 use super::Scenario;
 use super::views::Views;
@@ -118,6 +120,39 @@ impl Scenario for Group {
                 let seen: Vec<_> = snapshot.iter().map(|it| (it.name(), it.value())).collect();
                 ensure!(seen == members, "{worker} sees {seen:?}, and not {members:?}");
             }
+            Ok(())
+        }))
+    }
+}
+
+/// Sequential nodes that are kept there. After healing each worker must have exactly one.
+#[derive(Default)]
+pub struct Numbered(Views<PersistentNode>);
+
+impl Numbered {
+    async fn keep(self: Arc<Self>, worker: Worker) -> Result<()> {
+        let node = PersistentNode::sequential(&worker.client, "/numbered/server-", worker.name())?;
+        let node = self.0.show(&worker, node);
+        node.ready().await?;
+        worker.note(format_args!("has the node {:?}", node.actual_path()));
+        worker.stay().await;
+        Ok(())
+    }
+}
+
+impl Scenario for Numbered {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        worker.keep("sequential node", &self, Self::keep);
+    }
+
+    fn check_settled<'a>(&'a self, run: &'a Arc<Run>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(eventually(run, || {
+            let mut kept: Vec<_> =
+                self.0.of_all(run)?.values().map(|it| it.actual_path()).collect();
+            kept.sort();
+            let names = run.sim.tree().children("/numbered").into_iter();
+            let stored: Vec<_> = names.map(|name| Some(format!("/numbered/{name}"))).collect();
+            ensure!(kept == stored, "the workers keep {kept:?}, and the servers have {stored:?}");
             Ok(())
         }))
     }

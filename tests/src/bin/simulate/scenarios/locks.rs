@@ -69,12 +69,11 @@ async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
     let_go(reading).await
 }
 
-async fn use_semaphore(worker: &Worker, path: &str, limit: u32) -> Result<()> {
-    let semaphore = Semaphore::new(&worker.client, path, limit as usize);
+async fn use_semaphore(worker: &Worker, semaphore: &Semaphore, limit: u32) -> Result<()> {
     let permits = if one_in(3) { fastrand::u32(1..=limit) } else { 1 };
     let guard =
         acquire!(worker, semaphore.acquire / try_acquire / acquire_timeout(permits as usize));
-    worker.hold(Claim::shared(path, permits * CAPACITY / limit), &guard).await?;
+    worker.hold(Claim::shared(semaphore.path(), permits * CAPACITY / limit), &guard).await?;
     let_go(guard).await
 }
 
@@ -100,21 +99,34 @@ impl Scenario for ReadWrite {
 
 pub struct Permits {
     limit: u32,
+    is_limit_shared: bool,
 }
 
 impl Permits {
+    const LIMIT: &str = "/limit";
+
     pub fn new() -> Self {
-        Self { limit: fastrand::u32(1..=4) }
+        Self { limit: fastrand::u32(1..=4), is_limit_shared: one_in(4) }
     }
 
-    async fn step(self: Arc<Self>, worker: Worker) -> Result<()> {
-        use_semaphore(&worker, "/semaphore", self.limit).await
+    async fn step(state: Arc<(Arc<Self>, Semaphore)>, worker: Worker) -> Result<()> {
+        let (Self { limit, is_limit_shared }, semaphore) = (&*state.0, &state.1);
+        if *is_limit_shared && worker.client.exists(Self::LIMIT).await?.is_none() {
+            worker.client.create(Self::LIMIT, limit.to_be_bytes()).or_set().await?;
+        }
+        use_semaphore(&worker, semaphore, *limit).await
     }
 }
 
 impl Scenario for Permits {
+    /// A worker keeps its handle, because that remembers whether the semaphore was contended.
     fn start(self: Arc<Self>, worker: &Worker) {
-        tasks().for_each(|_| worker.repeat("semaphore", &self, Self::step));
+        let semaphore = match self.is_limit_shared {
+            true => Semaphore::with_shared_limit(&worker.client, "/semaphore", Self::LIMIT),
+            false => Semaphore::new(&worker.client, "/semaphore", self.limit as usize),
+        };
+        let state = Arc::new((self, semaphore));
+        tasks().for_each(|_| worker.repeat("semaphore", &state, Self::step));
     }
 }
 
@@ -196,7 +208,10 @@ impl Crowd {
         match self.lock {
             Crowded::Mutex => use_mutex(&worker, Self::PATH).await,
             Crowded::ReadWrite => use_read_write(&worker, Self::PATH).await,
-            Crowded::Semaphore => use_semaphore(&worker, Self::PATH, Self::PERMITS).await,
+            Crowded::Semaphore => {
+                let semaphore = Semaphore::new(&worker.client, Self::PATH, Self::PERMITS as usize);
+                use_semaphore(&worker, &semaphore, Self::PERMITS).await
+            }
         }
     }
 
@@ -226,6 +241,11 @@ impl Crowd {
         };
         let (guard, share) = match self.lock {
             Crowded::Mutex => {
+                if one_in(8) {
+                    // 16 wait on the server. As many may be on their way out, or belong to an old session.
+                    let nodes = worker.nodes_under(path).len();
+                    ensure!(nodes <= 3 * 16 + 2, "one client has {nodes} nodes in the line");
+                }
                 return exclusively(Mutex::new(client, path).lock_timeout(limit).await?).await;
             }
             Crowded::ReadWrite if one_in(2) => {
