@@ -58,8 +58,11 @@ impl Machine {
         machine.process.spawn(async move {
             let builder = || own.process.builder().session_timeout(run.settings.session_timeout);
             let client = loop {
-                let made =
-                    if one_in(4) { builder().connect_lazy() } else { builder().connect().await };
+                let made = if run.settings.has_faults && one_in(4) {
+                    builder().connect_lazy()
+                } else {
+                    builder().connect().await
+                };
                 match made {
                     Ok(client) => break client,
                     Err(error) if error.kind() == ErrorKind::Unavailable => {}
@@ -110,6 +113,11 @@ impl Machine {
 impl Worker {
     pub fn name(&self) -> &str {
         self.machine.name()
+    }
+
+    /// Whether it stands for a Java process, whose locks act as Curator's do.
+    pub fn is_java(&self) -> bool {
+        self.run.settings.has_java && self.name() == "w1"
     }
 
     pub fn note(&self, line: impl Display) {

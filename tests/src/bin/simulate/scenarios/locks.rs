@@ -29,7 +29,7 @@ fn tasks() -> std::ops::Range<u8> {
 
 async fn use_mutex(worker: &Worker, path: &str) -> Result<()> {
     let mutex = Mutex::new(&worker.client, path);
-    let guard = if one_in(8) {
+    let guard = if worker.is_java() {
         curator::lock(&worker.client, path, curator::LOCK).await?
     } else {
         acquire!(worker, mutex.lock / try_lock / lock_timeout())
@@ -39,7 +39,7 @@ async fn use_mutex(worker: &Worker, path: &str) -> Result<()> {
 }
 
 async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
-    let (lock, is_curator) = (RwLock::new(&worker.client, path), one_in(6));
+    let (lock, is_curator) = (RwLock::new(&worker.client, path), worker.is_java());
     let reading = if !one_in(3) {
         let writing = match is_curator {
             true => curator::lock(&worker.client, path, curator::WRITE).await?,
@@ -216,7 +216,7 @@ impl Crowd {
     }
 
     async fn crowd(self: Arc<Self>, worker: Worker) -> Result<()> {
-        if one_in(6) && !worker.run.is_healed() {
+        if one_in(6) && !worker.run.is_healed() && !worker.is_java() {
             worker.crowd(&self, Self::member).await?;
         }
         Ok(())
