@@ -202,7 +202,7 @@ impl Faults {
                 servers.iter().for_each(Server::crash);
                 ("all servers crash".into(), Some(Repair::Restart(servers)))
             }
-            Kind::Partition => self.partition(&machine),
+            Kind::Partition => self.partition(&machine, server),
             Kind::LastGasp => return self.last_gasp(&machine).await,
             Kind::DeposedLeader => {
                 let Some(leader) = sim.depose_leader().filter(|_| servers.len() > 1) else {
@@ -214,10 +214,9 @@ impl Faults {
         self.record(name, repair);
     }
 
-    /// Cuts a worker and its server off from all other servers. The two still hear each other.
-    fn partition(&self, machine: &Machine) -> (String, Option<Repair>) {
+    /// Cuts a worker and one server off from all other servers. The two still hear each other.
+    fn partition(&self, machine: &Machine, own: Server) -> (String, Option<Repair>) {
         let sim = &self.run.sim;
-        let own = machine.server(&self.run).unwrap_or_else(|| pick(sim.servers()));
         let others = sim.servers().into_iter().filter(|server| *server != own);
         let mut links: Vec<_> = others.map(|other| sim.link(&machine.process, &other)).collect();
         links.push(own.peer_link());
@@ -225,25 +224,33 @@ impl Faults {
         (format!("{} and {own:?} are cut off", machine.name()), Some(Repair::HealAll(links)))
     }
 
-    /// The hardest case for a lease, which chance alone seldom brings about. A worker's session has nearly
-    /// expired when it gets a few requests through, and its server is cut off before it reports them.
+    /// The hardest case for a lease, which chance alone seldom brings about. The leader has heard nothing of
+    /// a worker for most of its session when a few of its writes get through. Its server is then cut off
+    /// before it has reported them.
     async fn last_gasp(&mut self, machine: &Machine) {
-        let (timeout, replies) =
-            (self.run.settings.session_timeout, machine.process.link().reversed());
+        let (run, timeout) = (Arc::clone(&self.run), self.run.settings.session_timeout);
         self.mend(|| true);
         sleep(timeout / 8).await;
-        // A client that wakes to a heartbeat's reply keeps its connection. A new one would renew the session.
+        let Some(own) = machine.server(&run) else { return };
+        let (replies, reports) = (machine.process.link().reversed(), own.peer_link());
+        // A client that soon wakes to a reply keeps its connection. A new one would renew the session.
         replies.stall();
         sleep(timeout / 7).await;
         machine.process.freeze();
         replies.release();
-        self.record(format!("{} freezes", machine.name()), None);
-        sleep(timeout / 2 + self.run.up_to(0.4)).await;
-        self.run.bell.notify_waiters();
+        reports.reversed().stall();
+        self.record(format!("{} freezes, and {own:?} hears no pings", machine.name()), None);
+        sleep(timeout / 3 + run.up_to(0.2)).await;
+        run.bell.notify_waiters();
         machine.process.thaw();
-        self.run.note(format_args!("over: {} freezes", machine.name()));
-        sleep(moment() * 3).await;
-        let (name, repair) = self.partition(machine);
+        run.note(format_args!("over: {} freezes", machine.name()));
+        sleep(run.up_to(0.2)).await;
+        run.bell.notify_waiters();
+        sleep(moment() * 2).await;
+        reports.stall();
+        reports.reversed().release();
+        sleep(moment()).await;
+        let (name, repair) = self.partition(machine, own);
         self.record(name, repair);
         sleep(timeout / 2).await;
     }

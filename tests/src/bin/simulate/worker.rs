@@ -14,7 +14,7 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use zk_recipes::{Client, CreateMode, ErrorKind, Hold, Transaction};
-use zk_recipes_sim::{Process, Server};
+use zk_recipes_sim::{Peer, Process, Server};
 use zk_recipes_tests::history::CAPACITY;
 
 use crate::holds::{Claim, LEDGER};
@@ -113,6 +113,10 @@ impl Machine {
 impl Worker {
     pub fn name(&self) -> &str {
         self.machine.name()
+    }
+
+    pub fn peer(&self) -> Peer {
+        (&self.machine.process).into()
     }
 
     /// Whether it stands for a Java process, whose locks act as Curator's do.

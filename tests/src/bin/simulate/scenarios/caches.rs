@@ -62,7 +62,7 @@ impl Caches {
             return Ok(());
         }
         outcome?;
-        let view = self.views.current().remove(worker.name());
+        let view = self.views.own(&worker);
         if let Some(view) = view.filter(|_| one_in(3)) {
             let before = worker.run.sim.tree();
             view.cache.catch_up().await?;

@@ -103,7 +103,7 @@ impl SharedList {
             outcomes.len() - 1
         };
         let add = |list: String| format!("{list} {number}");
-        let copy = self.copies.current().remove(worker.name());
+        let copy = self.copies.own(&worker);
         let outcome = match copy {
             Some(copy) if one_in(3) => match copy.get() {
                 Ok(seen) => copy.try_set(&seen, add(seen.value.clone())).await,
