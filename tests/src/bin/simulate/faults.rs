@@ -240,11 +240,11 @@ impl Faults {
         replies.release();
         reports.reversed().stall();
         self.record(format!("{} freezes, and {own:?} hears no pings", machine.name()), None);
-        sleep(timeout / 3 + run.up_to(0.2)).await;
+        sleep(timeout * 3 / 10 + run.up_to(0.15)).await;
         run.bell.notify_waiters();
         machine.process.thaw();
         run.note(format_args!("over: {} freezes", machine.name()));
-        sleep(run.up_to(0.2)).await;
+        sleep(timeout / 8 + run.up_to(0.1)).await;
         run.bell.notify_waiters();
         sleep(moment() * 2).await;
         reports.stall();
