@@ -151,8 +151,6 @@ impl Blockers {
         match self.nearest.iter().rev().take_while(is_reader).count() {
             // A sibling says when it gets to the front.
             0 if self.nearest.last().is_some_and(Blocker::is_sibling) => 1,
-            // Any number of readers may wait for one writer, and must not all list the line early.
-            0 if order::is_reader(&self.own) && self.nearest.len() > 2 => 1,
             readers => (readers + 1).clamp(2, MOST_WATCHED),
         }
     }

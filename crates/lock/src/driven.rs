@@ -7,7 +7,8 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::AbortHandle;
-use zk_recipes_core::recipe::spawn;
+use tracing::Instrument;
+use zk_recipes_core::recipe::{Scope, spawn};
 use zk_recipes_core::{Client, Error, ErrorKind, Result};
 
 use crate::local_line::lock;
@@ -17,7 +18,7 @@ struct Stop<T>(Arc<Mutex<Option<BoxFuture<'static, T>>>>, AbortHandle);
 
 /// The output of `work`, which goes on whether or not this future is polled, and is dropped with it.
 pub(crate) async fn driven<T: Send + 'static>(
-    client: &Client,
+    client: &Client<impl Scope>,
     path: &str,
     work: BoxFuture<'static, Result<T>>,
 ) -> Result<T> {
@@ -25,7 +26,7 @@ pub(crate) async fn driven<T: Send + 'static>(
     let polled = Arc::clone(&work);
     let poll =
         poll_fn(move |cx| lock(&polled).as_mut().map_or(Poll::Pending, |it| it.poll_unpin(cx)));
-    let task = spawn(client, poll);
+    let task = spawn(client, poll.in_current_span());
     let _stop = Stop(work, task.abort_handle());
     task.await
         .unwrap_or_else(|ended| Err(Error::new(ErrorKind::Closed, "lock", path).because(ended)))

@@ -53,10 +53,16 @@ impl Line {
 
     /// Gives one node that nothing blocks.
     pub(crate) async fn reach_front(&self, session: &Session, mode: Mode) -> Result<Won> {
-        let (path, marker, terms) = (&self.path, self.marker, &self.identity);
-        let request = Request { path, marker, mode, terms, is_shared: marker == order::READ };
-        let attempt = || self.clone().attempt(session.clone(), mode).boxed();
-        local_line::in_turn(session, request, attempt).await
+        let request = Request {
+            session: session.clone(),
+            path: Arc::clone(&self.path),
+            marker: self.marker,
+            mode,
+            terms: Arc::clone(&self.identity),
+            is_shared: self.marker == order::READ,
+        };
+        let line = self.clone();
+        local_line::in_turn(request, move |session| line.attempt(session, mode).boxed()).await
     }
 
     async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
@@ -65,16 +71,16 @@ impl Line {
         if mode == Mode::Try && self.looks_taken(&session).await? {
             return Ok(None);
         }
-        let joined = self.join(&session).await?;
+        let mut joined = self.join(&session).await?;
         if joined.blockers.is_empty() {
             return Ok(Some(vec![joined.node]));
         }
         if mode != Mode::Wait {
             return joined.node.remove().await.map(|()| None);
         }
-        let mut node = self.wait(joined).await?;
-        node.prepare_hold().await?;
-        Ok(Some(vec![node]))
+        self.wait_until(&mut joined, Blockers::is_empty).await?;
+        joined.node.prepare_hold().await?;
+        Ok(Some(vec![joined.node]))
     }
 
     /// Whether a new contender would have to wait. It writes nothing.
@@ -111,12 +117,16 @@ impl Line {
         Ok(Joined { node, blockers })
     }
 
-    /// Gives the node once nothing blocks it.
-    pub(crate) async fn wait(&self, joined: Joined) -> Result<OwnedNode> {
-        let Joined { mut node, mut blockers } = joined;
+    /// Waits until what is ahead `is_short`, which it must be when it is empty.
+    pub(crate) async fn wait_until(
+        &self,
+        joined: &mut Joined,
+        is_short: fn(&Blockers) -> bool,
+    ) -> Result<()> {
+        let Joined { node, blockers } = joined;
         let mut unwatched =
             blockers.are_all_siblings().then(|| Box::pin(sleep(&self.client, UNWATCHED)));
-        while !blockers.is_empty() {
+        while !is_short(blockers) {
             if blockers.is_next() {
                 node.expect_grant();
             }
@@ -132,7 +142,7 @@ impl Line {
                 advanced = blockers.advance() => advanced?,
             }
         }
-        Ok(node)
+        Ok(())
     }
 }
 

@@ -9,12 +9,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use zk_recipes_core::Result;
 use zk_recipes_core::recipe::{Local, OwnedNode, Session};
 
 use crate::acquire::Mode;
+use crate::driven::driven;
+use crate::order::LEASE;
 
 /// How many tasks may wait on the server at once. It is enough to have the next node ready at each
 /// release, while the creates of later ones are on their way.
@@ -24,12 +27,13 @@ const WINDOW: usize = 16;
 pub(crate) type Won = Option<Vec<OwnedNode>>;
 
 /// What a task wants.
-pub(crate) struct Request<'a> {
-    pub(crate) path: &'a str,
+pub(crate) struct Request {
+    pub(crate) session: Session,
+    pub(crate) path: Arc<str>,
     pub(crate) marker: &'static str,
     pub(crate) mode: Mode,
     /// Equal for two tasks if the nodes that are made for one would do for the other.
-    pub(crate) terms: &'a Arc<str>,
+    pub(crate) terms: Arc<str>,
     /// Whether tasks can hold by one node together, as readers can.
     pub(crate) is_shared: bool,
 }
@@ -75,11 +79,23 @@ struct Ticket {
 
 /// Waits for a place, and then runs `attempt`, or one that an earlier task has begun.
 pub(crate) async fn in_turn(
-    session: &Session,
-    request: Request<'_>,
-    attempt: impl FnOnce() -> BoxFuture<'static, Result<Won>>,
+    request: Request,
+    attempt: impl FnOnce(Session) -> BoxFuture<'static, Result<Won>> + Send + 'static,
 ) -> Result<Won> {
-    let Request { path, marker, mode, terms, is_shared } = request;
+    if request.mode == Mode::Wait && !request.is_shared && request.marker != LEASE {
+        return take_turn(request, attempt).await;
+    }
+    // A future that nobody polls must hold up only those who would wait for it anyway. But a reader or a
+    // try would keep its place from the others, and a semaphore's early lease would block those ahead of it.
+    let (session, path) = (request.session.clone(), Arc::clone(&request.path));
+    driven(session.client(), &path, take_turn(request, attempt).boxed()).await
+}
+
+async fn take_turn(
+    request: Request,
+    attempt: impl FnOnce(Session) -> BoxFuture<'static, Result<Won>>,
+) -> Result<Won> {
+    let Request { session, path, marker, mode, ref terms, is_shared } = request;
     let queue = session.local(&format!("{mode:?} {marker} {path}"));
     let mut place = loop {
         match enter(&queue, terms) {
@@ -93,7 +109,7 @@ pub(crate) async fn in_turn(
     };
     let Attempt { future, first_later_ticket, .. } = place.unfinished.get_or_insert_with(|| {
         let first_later_ticket = lock(&queue).next_ticket;
-        Attempt { future: attempt(), terms: Arc::clone(terms), mode, first_later_ticket }
+        Attempt { future: attempt(session), terms: Arc::clone(terms), mode, first_later_ticket }
     });
     let (outcome, first_later_ticket) = (future.await, *first_later_ticket);
     place.unfinished = None;

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, select, try_join, try_join_all};
-use tracing::Instrument;
 use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Multiple, Result, path};
 
@@ -170,7 +169,7 @@ impl Acquire for MultiLock {
                 // rival that it waits for.
                 let (lock, path) = (self.clone(), self.client_and_path().1);
                 let waiting = async move { lock.wait_for_all(&session).await };
-                Some(driven(&self.client, path, waiting.in_current_span().boxed()).await?)
+                Some(driven(&self.client, path, waiting.boxed()).await?)
             }
             _ => self.try_all(&session).await?,
         };

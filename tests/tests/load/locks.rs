@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -227,5 +228,17 @@ async fn readers_that_wait_together_share_a_node_until_the_last_has_gone() -> Re
     assert!(timeout(Duration::from_secs(1), rival.write()).await.is_err() && last.is_held());
     last.release().await?;
     assert!(rival.try_write().await?.is_some());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn readers_and_tries_that_nobody_polls_hold_up_no_others() -> Result<()> {
+    let sim = Simulation::start()?;
+    let lock = RwLock::new(&connect(&sim, "readers").await?.1, "/lock");
+    let mut reads: Vec<_> = (0..40).map(|_| Box::pin(lock.read())).collect();
+    let mut tries: Vec<_> = (0..40).map(|_| Box::pin(lock.try_read())).collect();
+    assert!(reads.iter_mut().all(|read| read.now_or_never().is_none()));
+    assert!(tries.iter_mut().all(|read| read.now_or_never().is_none()));
+    assert!(soon(lock.read()).await?.is_held() && lock.try_read().await?.is_some());
     Ok(())
 }

@@ -194,3 +194,23 @@ async fn one_lock_or_semaphore_for_each_key() -> Result<()> {
     }
     rig.until_clean(&rig.admin).await
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_that_is_dropped_between_its_parent_and_its_node_leaves_no_parent() -> Result<()> {
+    let tick = std::time::Duration::from_millis(10);
+    let sim = zk_recipes_sim::Simulation::builder().container_check_interval(10 * tick).start()?;
+    let process = sim.process("locker");
+    let client = process.connect().await?;
+    client.create("/keys", "").await?;
+    for ticks in 0..40 {
+        // The parent's create arrives some ticks before the node's.
+        process.link().limit_bandwidth(1_000);
+        let mutex = zk_recipes::lock::Mutex::new(&client, format!("/keys/{ticks}"));
+        drop(tokio::time::timeout(ticks * tick, mutex.lock()).await);
+        process.link().reset();
+        process.link().heal();
+        tokio::time::sleep(500 * tick).await;
+        assert_eq!(sim.tree().children("/keys"), [""; 0]);
+    }
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{join, try_join_all};
 use tokio::time::{Instant, sleep, timeout};
 use zk_recipes::Client;
 use zk_recipes::lock::{MultiLock, Mutex, RwLock, Semaphore};
@@ -72,5 +72,40 @@ async fn a_writer_that_does_not_look_still_waits_for_a_downgraded_one() -> Resul
         let (reading, waiting) = join(downgrade, waiting).await;
         assert!(reading?.is_held() && waiting.is_err(), "after {steps} steps");
     }
+    Ok(())
+}
+
+/// The round trips for each grant, while 16 sessions take turns and hold for no time.
+async fn round_trips_per_grant(turn: impl AsyncFn(&Client, usize) -> Result<()>) -> Result<f64> {
+    let sim = Simulation::start()?;
+    let clients =
+        try_join_all((0..16).map(async |n| connect(&sim, &format!("rival-{n}")).await)).await?;
+    let (began, turn) = (Instant::now(), &turn);
+    let laps = clients.iter().enumerate().map(|(first, client)| async move {
+        for lap in first..first + 30 {
+            turn(client, lap).await?;
+        }
+        anyhow::Ok(())
+    });
+    try_join_all(laps).await?;
+    Ok(began.elapsed().div_duration_f64(ROUND_TRIP) / (16.0 * 30.0))
+}
+
+#[tokio::test(start_paused = true)]
+async fn contended_locks_pass_on_in_few_round_trips() -> Result<()> {
+    let writes =
+        async |client: &Client, _| Ok(RwLock::new(client, "/l").run_write(async |_| ()).await?);
+    let mixed = async |client: &Client, lap| match lap % 10 {
+        0 => writes(client, lap).await,
+        _ => Ok(RwLock::new(client, "/l").run_read(async |_| ()).await?),
+    };
+    let permits =
+        async |client: &Client, _| Ok(Semaphore::new(client, "/l", 4).run(async |_| ()).await?);
+    let costs = [
+        round_trips_per_grant(&writes).await?,
+        round_trips_per_grant(mixed).await?,
+        round_trips_per_grant(permits).await?,
+    ];
+    assert!(costs[0] < 1.1 && costs[1] < 0.3 && costs[2] < 1.9, "{costs:?}");
     Ok(())
 }

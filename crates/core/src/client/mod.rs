@@ -35,7 +35,9 @@ pub(crate) use self::bulk::read_all;
 pub(crate) use self::config::Config;
 pub use self::create::Create;
 pub use self::delete::Delete;
-pub(crate) use self::new_node::{NewNode, Parents, find_protected, reap_stand_ins};
+pub(crate) use self::new_node::{
+    NewNode, Parents, find_protected, reap_stand_ins, reap_unused_parents,
+};
 pub use self::scope::{AnySession, OneSession, Scope};
 pub use self::set::Set;
 pub use self::subtree::{Subtree, SubtreeNode};

@@ -75,16 +75,17 @@ impl NewNode {
         config: &Config,
         connection: &Connection,
     ) -> Answer<(String, Option<Stat>)> {
-        self.send_tracked(config, connection, &mut None).await
+        self.send_tracked(config, connection, &mut None, &mut false).await
     }
 
     /// Like [`send`](Self::send). If the future is dropped while the node may be made, `unanswered`
-    /// is left with the reply that will say so.
+    /// is left with the reply that will say so. `has_sent_parents` is set before any parent is sent.
     pub(crate) async fn send_tracked(
         &self,
         config: &Config,
         connection: &Connection,
         unanswered: &mut Option<PendingReply>,
+        has_sent_parents: &mut bool,
     ) -> Answer<(String, Option<Stat>)> {
         connection.check_mode(self.mode)?;
         let parent = path::split(&self.path).0;
@@ -94,6 +95,7 @@ impl NewNode {
         let mut parent_reply = None;
         let reply = if is_container && !seen.is_likely_there(parent) {
             // Both are sent or neither, since a container that never gets a child is never removed.
+            *has_sent_parents = true;
             let first = connection.send_withdrawable(self.parent(config, connection, parent));
             connection.send_after(parent_reply.insert(first), self.request())
         } else {
@@ -109,6 +111,7 @@ impl NewNode {
             if !lacks_parent(&answer) {
                 break;
             }
+            *has_sent_parents = true;
             (answer, has_made_parent) =
                 self.send_with_parents(config, connection, levels, unanswered).await;
             levels = usize::MAX;
@@ -180,6 +183,31 @@ pub(crate) async fn find_protected(
     let (parent, prefix) = path::split(prefix);
     let names = connection.children(parent).await.or_else(Fault::unless_absent)?;
     Ok(names.iter().find(|name| name.starts_with(prefix)).map(|name| path::join(parent, name)))
+}
+
+/// For a node that was never made: sees to it that the parents which were made for it go. A server removes
+/// only containers that have had a child, and a client cannot tell a container from somebody's empty node.
+/// So the deepest parent, if it has had none, is given a child for an instant, which harms neither kind.
+pub(crate) async fn reap_unused_parents(
+    config: &Config,
+    connection: &Connection,
+    unmade: &str,
+) -> Answer<()> {
+    if connection.version == ServerVersion::V3_4 {
+        return reap_stand_ins(connection, unmade).await;
+    }
+    for parent in path::ancestors(unmade).rev().take_while(|it| is_below_namespace(config, it)) {
+        let Some(stat) = connection.exists(parent).await? else { continue };
+        if stat.cversion == 0 {
+            let path = path::join(parent, &config.runtime().uuid().to_string());
+            let (data, mode, acl) =
+                (Bytes::new(), CreateMode::Persistent, (config.acl)(config.relative(&path)));
+            let create = Write::Create { path: path.clone(), data, mode, acl };
+            connection.commit(&[create, Write::Delete { path, version: None }]).await?;
+        }
+        break;
+    }
+    Ok(())
 }
 
 /// Does for the parents of a deleted node what later servers do for containers.

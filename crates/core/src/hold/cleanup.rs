@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::Session;
 use super::sibling::Ownership;
-use crate::client::{find_protected, reap_stand_ins};
+use crate::client::{find_protected, reap_stand_ins, reap_unused_parents};
 use crate::session::{
     Answer, Connection, Counted, Fault, PendingReply, Priority, SessionState, Status, created,
 };
@@ -43,6 +43,8 @@ pub(super) struct Cleanup {
     pub(super) is_in_doubt: bool,
     /// The connection whose watch shows that the node is still ours, which saves looking first.
     pub(super) watched_on: Option<Connection>,
+    /// Whether parents have been sent for a node that is not known to be made.
+    pub(super) has_sent_parents: bool,
     pub(super) armed_at: Instant,
     /// For a node with a UUID in its name. All who [share](Self::share) the node have it.
     pub(super) ownership: Option<Arc<Ownership>>,
@@ -58,6 +60,7 @@ impl Cleanup {
             creating,
             is_in_doubt: false,
             watched_on: None,
+            has_sent_parents: false,
             armed_at,
             ownership,
         }
@@ -84,6 +87,7 @@ impl Cleanup {
         };
         let (creating, is_in_doubt) = (self.creating.take(), self.is_in_doubt);
         let watched_on = self.watched_on.take();
+        let unmade = self.has_sent_parents.then(|| target.path().to_owned());
         creating.iter().for_each(PendingReply::withdraw);
         let sent = match (&target, session.connection_now()) {
             (Target::Unique(path), Some(connection)) => {
@@ -97,15 +101,24 @@ impl Cleanup {
         let unsent = sent.is_none().then(|| pending(&session, &target));
         ownership.iter().filter(|_| sent.is_some()).for_each(Ownership::end);
         Some(self.session.client().runtime().spawn(async move {
-            let _ownership = ownership;
             if let Some((reply, connection)) = sent
                 && finish(&connection, target.path(), reply.await.map(drop)).await.is_ok()
             {
                 return Ok(());
             }
-            let _pending = unsent.unwrap_or_else(|| pending(&session, &target));
+            let pending = unsent.unwrap_or_else(|| pending(&session, &target));
             // This drops the target, so its claim is free by the time that nothing is pending.
-            Box::pin(remove(&session, target, creating, is_in_doubt, watched_on)).await
+            let outcome =
+                Box::pin(remove(&session, target, creating, is_in_doubt, watched_on)).await;
+            drop((pending, ownership));
+            if let Some(unmade) = &unmade {
+                let config = session.client().config();
+                let reap =
+                    |on: Connection| async move { reap_unused_parents(config, &on, unmade).await };
+                // A refusal leaves an empty node, which blocks nobody.
+                let _ = Box::pin(session.attempts("remove", unmade).read(reap)).await;
+            }
+            outcome
         }))
     }
 }

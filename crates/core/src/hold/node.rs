@@ -31,7 +31,8 @@ pub struct OwnedNode {
 }
 
 impl OwnedNode {
-    pub(super) fn new(cleanup: Cleanup, session: &Session, path: &str, czxid: i64) -> Self {
+    pub(super) fn new(mut cleanup: Cleanup, session: &Session, path: &str, czxid: i64) -> Self {
+        cleanup.has_sent_parents = false;
         Self { cleanup, watch: OwnWatch::new(session, path.to_owned(), czxid), lease: None }
     }
 
@@ -237,7 +238,12 @@ impl Session {
         cleanup: &mut Cleanup,
     ) -> Answer<Option<Stat>> {
         let refusal = match node
-            .send_tracked(self.client().config(), connection, &mut cleanup.creating)
+            .send_tracked(
+                self.client().config(),
+                connection,
+                &mut cleanup.creating,
+                &mut cleanup.has_sent_parents,
+            )
             .await
         {
             Ok((_, Some(stat))) => return Ok(Some(stat)),
@@ -299,7 +305,14 @@ impl Session {
                     .await
                     .map(|found| found.map(|full| (full, None)))
             } else {
-                node.send_tracked(config, &connection, &mut cleanup.creating).await.map(Some)
+                node.send_tracked(
+                    config,
+                    &connection,
+                    &mut cleanup.creating,
+                    &mut cleanup.has_sent_parents,
+                )
+                .await
+                .map(Some)
             };
             match answer {
                 Ok(Some(made)) => break made,

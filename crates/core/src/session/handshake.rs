@@ -44,27 +44,31 @@ pub(super) async fn open(
         // How soon silence counts as a disconnect must follow the timeout that the server chose.
         greeted = again(version).await?;
     }
+    let config = match known {
+        None => Request::MultiRead(Read::Data, vec![CONFIG.to_owned()]),
+        // The servers may have been upgraded since, and given observers.
+        Some(_) => Request::Get(CONFIG.to_owned(), None),
+    };
     let mut hops = 1;
-    if known.is_none() {
-        match greeted.ask(Request::MultiRead(Read::Data, vec![CONFIG.to_owned()])).await? {
-            // Servers before 3.6 reject a multi-read and then close the connection.
-            Err(Refusal { code: ErrorCode::UNIMPLEMENTED, .. }) => {
-                greeted = again(ServerVersion::V3_4).await?;
-                let found = match greeted.ask(Request::Exists(CONFIG.to_owned(), None)).await? {
-                    Ok(Response::Stat(None)) => ServerVersion::V3_4,
-                    Ok(_) => ServerVersion::V3_5,
-                    Err(_) => return Err(ConnectError::Failed),
-                };
-                version = *session.old_version.get_or_init(|| found);
-            }
-            Ok(config) if has_no_observers(&config) => {}
-            // From 3.6 an observer may report through a follower, and a client cannot tell if its own does.
-            Ok(_) => {
-                session.may_have_late_writes.store(true, SeqCst);
-                hops = 2;
-            }
-            Err(_) => return Err(ConnectError::Failed),
+    match greeted.ask(config).await? {
+        // Servers before 3.6 reject a multi-read and then close the connection.
+        Err(Refusal { code: ErrorCode::UNIMPLEMENTED, .. }) => {
+            greeted = again(ServerVersion::V3_4).await?;
+            let found = match greeted.ask(Request::Exists(CONFIG.to_owned(), None)).await? {
+                Ok(Response::Stat(None)) => ServerVersion::V3_4,
+                Ok(_) => ServerVersion::V3_5,
+                Err(_) => return Err(ConnectError::Failed),
+            };
+            version = *session.old_version.get_or_init(|| found);
         }
+        Ok(config) if has_no_observers(&config) => {}
+        Err(Refusal { code: ErrorCode::NO_NODE, .. }) => {}
+        // From 3.6 an observer may report through a follower, and a client cannot tell if its own does.
+        Ok(_) | Err(Refusal { code: ErrorCode::NO_AUTH, .. }) => {
+            session.may_have_late_writes.store(true, SeqCst);
+            hops = 2;
+        }
+        Err(_) => return Err(ConnectError::Failed),
     }
     // This server counts by the timeout that it has just granted, and a later leader by the first.
     let timeout = greeted.grant.timeout.min(session.timeout);
@@ -166,7 +170,9 @@ impl Greeted {
 
 /// False also if an ACL hides the list of members, since there may then be some.
 fn has_no_observers(config: &Response) -> bool {
-    let Response::Reads(reads) = config else { return false };
-    let [Ok(Response::Node(config))] = &reads[..] else { return false };
-    !String::from_utf8_lossy(&config.value).contains(":observer")
+    match config {
+        Response::Reads(reads) => matches!(&reads[..], [Ok(read)] if has_no_observers(read)),
+        Response::Node(config) => !String::from_utf8_lossy(&config.value).contains(":observer"),
+        _ => false,
+    }
 }

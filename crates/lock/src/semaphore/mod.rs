@@ -2,10 +2,10 @@
 
 mod limit;
 mod permits;
+mod pressure;
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -57,8 +57,6 @@ pub struct Semaphore {
     view: SemaphoreView,
     gate: Line,
     limit: Limit,
-    /// Whether its last caller had to queue, so that the next does not create leases early in vain.
-    was_contended: Arc<AtomicBool>,
 }
 
 /// The calls of a [`Semaphore`] that only look, and so need no limit.
@@ -76,7 +74,7 @@ impl Semaphore {
         let gate = Line::new(client, path::join(&path, "locks"), LOCK);
         let leases = path::join(&path, "leases").into();
         let view = SemaphoreView { client: client.clone(), path: path.into(), leases };
-        Self { view, gate, limit: Limit::Fixed(limit), was_contended: Arc::default() }
+        Self { view, gate, limit: Limit::Fixed(limit) }
     }
 
     /// The semaphore at `path`, whose limit is the `SharedCount` at `count_path`, Rust's or Curator's.
@@ -206,20 +204,13 @@ impl Acquire for Request<'_> {
     }
 
     async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Self::Guard>> {
-        let Self { semaphore, permits: count } = *self;
-        let terms = &format!("{count} {:?} {}", semaphore.limit, semaphore.gate.identity).into();
-        let request = local_line::Request {
-            path: semaphore.path(),
-            marker: LEASE,
-            mode,
-            terms,
-            is_shared: false,
-        };
-        let attempt = || {
-            let (semaphore, session) = (semaphore.clone(), session.clone());
-            Permits { semaphore, session, count }.take(mode).boxed()
-        };
-        let Some(nodes) = local_line::in_turn(&session, request, attempt).await? else {
+        let (semaphore, count) = (self.semaphore.clone(), self.permits);
+        let terms = format!("{count} {:?} {}", semaphore.limit, semaphore.gate.identity).into();
+        let path = Arc::clone(&semaphore.path);
+        let request =
+            local_line::Request { session, path, marker: LEASE, mode, terms, is_shared: false };
+        let attempt = move |session| Permits { semaphore, session, count }.take(mode).boxed();
+        let Some(nodes) = local_line::in_turn(request, attempt).await? else {
             return Ok(None);
         };
         Box::pin(Guard::confirm(nodes, HoldOptions::new("semaphore"))).await.map(Some)

@@ -3,9 +3,8 @@
 //!
 //! Callers pass one at a time through a mutex, called the gate here. The one inside waits there until its
 //! leases fit, so that permits go in the order of asking and a large request does not starve. While nobody
-//! contends, the leases are sent together with the gate's node, and all of it takes one round trip.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! contends, the leases are sent together with the gate's node, and all of it takes one round trip. A
+//! caller that is still outside may have its leases if they leave a permit for each caller ahead of it.
 
 use futures_util::future::{OptionFuture, join, join_all, join3, try_join, try_join_all};
 use zk_recipes_core::recipe::{OwnedNode, Session, unless};
@@ -13,7 +12,9 @@ use zk_recipes_core::{Error, ErrorKind, Result, path};
 
 use super::Semaphore;
 use super::limit::{LABEL, Limit};
+use super::pressure::{Gauge, Pressure};
 use crate::acquire::Mode;
+use crate::blockers::Blockers;
 use crate::line::node_deleted;
 use crate::local_line::Won;
 use crate::order::{self, LEASE};
@@ -44,26 +45,33 @@ impl Permits {
     }
 
     async fn wait(&self) -> Result<Vec<OwnedNode>> {
-        let Semaphore { gate, was_contended, .. } = &self.semaphore;
-        let early = OptionFuture::from((!was_contended.load(Relaxed)).then(|| self.create()));
+        let Semaphore { view, gate, .. } = &self.semaphore;
+        let gauge = Gauge::new(&self.session, &view.path);
+        let pressure = gauge.read();
+        let early = OptionFuture::from((pressure == Pressure::None).then(|| self.create()));
         let (joined, early) = join(gate.join(&self.session), early).await;
-        let (joined, early) = (joined?, early.transpose()?);
-        let is_inside = joined.blockers.is_empty();
+        let mut joined = joined?;
         // Leases that wait outside the gate would be counted by a Java caller inside it, for ever.
-        let early = early.filter(|leases| {
-            is_inside || joined.blockers.count().is_some_and(|queued| leases.fit_beside(queued))
-        });
-        was_contended.store(!is_inside && early.is_none(), Relaxed);
-        let (inside, mut leases) = match early {
-            Some(leases) if !is_inside => {
-                drop(joined);
-                (None, leases)
+        let may_stay = |leases: &Leases, ahead: &Blockers| {
+            ahead.is_empty() || ahead.count().is_some_and(|queued| leases.fit_beside(queued))
+        };
+        let mut early = early.transpose()?.filter(|leases| may_stay(leases, &joined.blockers));
+        let has_queued = early.is_none() && !joined.blockers.is_empty();
+        if has_queued && pressure == Pressure::AtGate {
+            gate.wait_until(&mut joined, Blockers::is_next).await?;
+            early = Some(self.create().await?).filter(|leases| may_stay(leases, &joined.blockers));
+        }
+        let mut leases = match early {
+            Some(leases) => leases,
+            None => {
+                gate.wait_until(&mut joined, Blockers::is_empty).await?;
+                self.create().await?
             }
-            Some(leases) => (Some(gate.wait(joined).await?), leases),
-            None => (Some(gate.wait(joined).await?), self.create().await?),
         };
         // The next caller need not wait for the check of the limit.
-        let inside = inside.filter(|_| !leases.fit_beside(0));
+        let inside = Some(joined).filter(|_| !leases.fit_beside(0));
+        let waited_for = if has_queued { Pressure::AtGate } else { Pressure::None };
+        gauge.set(&self.session, if inside.is_some() { Pressure::OnPermits } else { waited_for });
         self.check_limit(&leases).await?;
         if inside.is_some() {
             leases.nodes.iter_mut().take(1).for_each(OwnedNode::expect_grant);
