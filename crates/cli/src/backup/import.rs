@@ -106,8 +106,8 @@ async fn check_acls(client: &Client, steps: &[Step]) -> Result<()> {
     let mut checked = HashSet::new();
     for Step { record, .. } in steps {
         for entry in record.acl.iter().flatten().filter(|entry| checked.insert(entry.auth_id())) {
-            let probe = Transaction::new().create_with_acl("/", "", [entry.clone()]);
-            let answer = client.commit(probe.idempotent()).await;
+            let probe = client.create("/", "").acl([entry.clone()]);
+            let answer = probe.idempotent().await;
             ensure!(
                 !answer.is_err_and(|error| error.kind() == ErrorKind::InvalidAcl),
                 "these servers refuse the entry {} in the ACL of {}; change it, or add --no-acl",
@@ -223,7 +223,11 @@ async fn write(client: &Client, root: &str, steps: &[Step]) -> Result<()> {
         });
         let batch;
         (batch, rest) = rest.split_at(fitting.count().max(1));
-        client.commit(batch.iter().fold(Transaction::new(), add)).await?;
+        let together = client.commit(batch.iter().fold(Transaction::new(), add)).await;
+        if unless(ErrorKind::Unsupported, together)?.is_none() {
+            let singly = stream::iter(batch).map(|step| write_alone(client, step));
+            singly.buffered(IN_FLIGHT).try_collect::<()>().await?;
+        }
         progress.add(batch.len());
     }
     let acls = steps.iter().filter_map(|Step { record, change, is_shut }| {
@@ -239,15 +243,26 @@ async fn write(client: &Client, root: &str, steps: &[Step]) -> Result<()> {
 
 fn add(batch: Transaction, step: &Step) -> Transaction {
     let (node, data) = (&step.record.path, step.record.data.clone());
-    match (step.change, &step.record.acl) {
+    match (step.change, first_acl(step)) {
         (Change::Create, None) => batch.create(node, data),
-        (Change::Create, Some(acl)) => {
-            let own = step.is_shut.then(|| Acl::new(Permission::ALL, AuthId::authed()));
-            batch.create_with_acl(node, data, acl.iter().cloned().chain(own).collect::<Vec<_>>())
-        }
+        (Change::Create, Some(acl)) => batch.create_with_acl(node, data, acl),
         (Change::Update { data: Some(version), .. }, _) => {
             batch.set_if_version(node, data, version)
         }
         (Change::Update { data: None, .. }, _) => batch,
     }
+}
+
+/// For ZooKeeper 3.4, which cannot create a node in a transaction.
+async fn write_alone(client: &Client, step: &Step) -> zk_recipes::Result<()> {
+    if step.change != Change::Create {
+        return client.commit(add(Transaction::new(), step)).await.map(drop);
+    }
+    let create = client.create(&step.record.path, step.record.data.clone());
+    if let Some(acl) = first_acl(step) { create.acl(acl) } else { create }.await.map(drop)
+}
+
+fn first_acl(step: &Step) -> Option<Vec<Acl>> {
+    let own = step.is_shut.then(|| Acl::new(Permission::ALL, AuthId::authed()));
+    Some(step.record.acl.as_ref()?.iter().cloned().chain(own).collect())
 }

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use zk_recipes::CreateMode;
-use zk_recipes_testkit::Op;
+use zk_recipes_testkit::{Op, TestServer};
 
 use crate::{Site, finish};
 
@@ -102,6 +102,7 @@ async fn many_nodes_go_in_few_requests_and_a_lost_counter_is_pointed_out() -> Re
     site.expect(&format!("import /b {file}"), 0, &["1500 created", "/b has numbered"]).await?;
     assert_eq!(site.run("export /b --no-acl").await?.1, export);
     let writes = site.proxy.requests(Op::Create) + site.proxy.requests(Op::Transaction);
-    assert!(writes < 100, "{writes}");
+    let has_batches = TestServer::shared().await?.version().await? >= (3, 5);
+    assert!(!has_batches || writes < 100, "{writes}");
     Ok(())
 }

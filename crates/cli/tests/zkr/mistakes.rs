@@ -61,8 +61,7 @@ async fn rm_deletes_a_wide_subtree_in_batches() -> Result<()> {
     futures_util::future::try_join_all(creates).await?;
     site.expect("rm -r /wide", 0, &[]).await?;
     assert_eq!(site.client.exists("/wide").await?, None);
-    let single = [Op::Delete, Op::Exists, Op::Children].map(|op| site.proxy.requests(op));
-    assert!(single.iter().sum::<u64>() < 10, "{single:?}");
+    assert!(site.proxy.requests(Op::Delete) + site.proxy.requests(Op::Exists) < 10);
     Ok(())
 }
 

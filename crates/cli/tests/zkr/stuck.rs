@@ -122,7 +122,12 @@ async fn revoke_stops_only_a_command_that_is_revocable() -> Result<()> {
 #[tokio::test]
 async fn curators_recipes_are_shown_and_its_holder_is_asked() -> Result<()> {
     let site = Site::new().await?;
-    let hosts = TestServer::shared().await?.connect_string() + site.client.namespace();
+    let server = TestServer::shared().await?;
+    // Curator 5 needs 3.5.
+    if server.version().await? < (3, 5) {
+        return Ok(());
+    }
+    let hosts = server.connect_string() + site.client.namespace();
     let mut java = Peer::curator(&hosts).await?;
     for words in [
         "lock /lock revocable 60000",
