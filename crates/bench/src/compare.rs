@@ -10,7 +10,7 @@ use crate::bed::{Bed, DATA, leaf};
 use crate::curator::Curator;
 use crate::ours::{self, SERVICE, cycles, queues, trees, waits};
 use crate::report::{Row, Table, percentile};
-use crate::workloads::{Cycle, Job, Sizes, Workload};
+use crate::workloads::{Cycle, Job, Sizes, WARM_UP, Workload};
 
 /// An outage changes one node in this many.
 const CHANGED_ONE_IN: usize = 500;
@@ -25,6 +25,11 @@ pub struct Comparison {
 impl Comparison {
     /// A row that fails is reported, and the others go on.
     pub async fn run(&mut self, bed: &Bed, workloads: &[Workload], table: &mut Table) -> Vec<Row> {
+        if !bed.scale.is_quick
+            && let Err(error) = self.row(bed, &WARM_UP).await
+        {
+            table.fail("the warm-up", &error);
+        }
         table.header(Row::HEADER);
         let mut rows = Vec::new();
         for workload in workloads.iter().filter(|it| bed.scale.wants(it.name)) {

@@ -25,7 +25,7 @@ use crate::report::{Table, count, figure, percentile, spread};
 const KAZOO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/partitioner.py");
 /// In seconds. Its default is 30.
 const KAZOO_WAIT: &str = "0.01";
-/// Half of a session timeout, which is a whole number of heartbeats.
+/// Three heartbeats, with the default session timeout.
 const REST_MILLIS: usize = 5000;
 
 /// The rounds' figures for a join, and for a leave.
