@@ -94,8 +94,8 @@ pub fn uuid(client: &Client<impl Scope>) -> String {
 ///
 /// # Errors
 ///
-/// [`BadData`](ErrorKind::BadData), [`InvalidInput`](ErrorKind::InvalidInput) or
-/// [`TooLarge`](ErrorKind::TooLarge).
+/// [`BadData`](crate::ErrorKind::BadData), [`InvalidInput`](crate::ErrorKind::InvalidInput) or
+/// [`TooLarge`](crate::ErrorKind::TooLarge).
 pub fn encode(client: &Client<impl Scope>, path: &str, value: impl Encode) -> Result<bytes::Bytes> {
     let largest = CreateMode::Ttl(Duration::MAX);
     let node = NewNode::new(
