@@ -11,7 +11,7 @@
 //! # let hosts = server.connect_string();
 //! let client = Client::connect(hosts).await?; // such as "zk1:2181,zk2:2181/shop"
 //!
-//! // The work is stopped if the lock is lost.
+//! // If the lock is lost, the future is dropped.
 //! let order = Mutex::new(&client, "/orders/42");
 //! order.run(|hold| charge(hold.fencing_token())).await?;
 //!
@@ -53,12 +53,18 @@
 //! # What all of them promise
 //!
 //! 1. **Never two holders.** A [`Hold`] ends before ZooKeeper can grant a rival, whatever is
-//!    partitioned, paused or restarted.
-//! 2. **Nothing left behind.** A dropped future, a panic or a lost reply leaves no node and no watch.
+//!    partitioned or restarted, unless somebody deletes its node by hand. A process that is paused
+//!    between a check and an action needs the [`FencingToken`] too.
+//! 2. **Nothing left behind.** After a dropped future, a panic or a lost reply, a lock's node and its
+//!    watches go as soon as a server is in reach, or with the session.
 //! 3. **Never silently stale.** A cache converges after any fault, and says whether it is live.
 //! 4. **Never a blind resend.** A write is applied, refused, or reported as
 //!    [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
 //! 5. **One handle for life.** The [`Client`] and every recipe outlast session expiry.
+//! 6. **Steady under load.** Callers wait their turn, so a busy client slows down and keeps its holds.
+//!
+//! To test your own service, `zk-recipes-sim` runs these recipes on a simulated ensemble, and
+//! `zk-recipes-testkit` on real servers.
 //!
 //! # Other features
 //!

@@ -31,7 +31,7 @@ impl Kind {
     async fn take(self, client: &Client, task: usize) -> Result<Box<dyn Send>> {
         Ok(match self {
             Self::Mutex => Box::new(Mutex::new(client, "/lock").lock().await?),
-            Self::MostlyReads if task % 10 > 0 => {
+            Self::MostlyReads if !task.is_multiple_of(10) => {
                 Box::new(RwLock::new(client, "/lock").read().await?)
             }
             Self::MostlyReads => Box::new(RwLock::new(client, "/lock").write().await?),
