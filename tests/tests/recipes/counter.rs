@@ -4,7 +4,7 @@ use futures_util::future::try_join_all;
 use zk_recipes::ErrorKind;
 use zk_recipes::counter::{AtomicCounter, CachedCounter, Count, SharedCount, SharedValue};
 use zk_recipes_testkit::{Op, eventually};
-use zk_recipes_tests::{Peer, Result, Rig, kind};
+use zk_recipes_tests::{Result, Rig, kind};
 
 #[tokio::test]
 async fn an_increment_whose_reply_is_lost_is_counted_once_or_reported() -> Result<()> {
@@ -124,10 +124,6 @@ async fn cached_numbers_are_unique_and_cost_one_write_for_each_block() -> Result
     assert!(!proxy.is_armed() && first > 100);
     proxy.cut();
     assert_eq!(far.next().await?, first + 1);
-
-    let mut java = Peer::curator(&rig.server.connect_string()).await?;
-    let javas: i64 = java.ask(format!("next-cached {} 10", rig.path)).await?.parse()?;
-    assert_eq!([javas, near.next().await?], [first + 10, first + 20]);
     assert_eq!(
         kind(CachedCounter::new(&client, &rig.path, 0).next().await),
         ErrorKind::InvalidInput

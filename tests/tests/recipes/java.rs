@@ -8,7 +8,7 @@ use serde_json::json;
 use zk_recipes::Client;
 use zk_recipes::barrier::{Barrier, DoubleBarrier};
 use zk_recipes::cache::TreeCache;
-use zk_recipes::counter::{AtomicCounter, Count, SharedCount, SharedValue};
+use zk_recipes::counter::{AtomicCounter, CachedCounter, Count, SharedCount, SharedValue};
 use zk_recipes::discovery::{GroupMember, ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::{LeaderLatch, LeaderObserver, LeaderSelector};
 use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, Revocable, RwLock, Semaphore};
@@ -274,4 +274,15 @@ async fn counters_and_values_mean_the_same_in_both() -> Result<()> {
     let has_followed =
         async || count.get().unwrap().value == Count(-5) && value.get().unwrap().value == "java";
     Ok(eventually("both copies follow", has_followed).await?)
+}
+
+#[tokio::test]
+async fn blocks_of_numbers_are_shared() -> Result<()> {
+    let rig = Rig::new().await?;
+    let mut java = Peer::curator(&rig.server.connect_string()).await?;
+    let ids = CachedCounter::<i64>::new(&rig.admin, &rig.path, 2);
+    assert_eq!(ids.next().await?, 1);
+    assert_eq!(java.ask(format!("next-cached {} 10", rig.path)).await?, "3");
+    assert_eq!([ids.next().await?, ids.next().await?], [2, 13]);
+    Ok(())
 }

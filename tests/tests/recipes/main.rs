@@ -5,7 +5,7 @@ mod cache;
 mod cache_blind_spots;
 mod cache_credentials;
 mod cache_model;
-mod compression;
+mod compression_java;
 mod conformance;
 mod connection;
 mod counter;
