@@ -8,9 +8,11 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod double;
+mod entered;
 mod member;
 mod round;
 mod single;
 
-pub use double::{DoubleBarrier, Entered};
+pub use double::{DoubleBarrier, Entrant};
+pub use entered::Entered;
 pub use single::Barrier;

@@ -45,9 +45,13 @@ impl Member {
     }
 
     /// Creates its node on `session`. It must have none.
-    pub(crate) async fn join(&mut self, session: &Session) -> Result<&mut OwnedNode> {
+    pub(crate) async fn join(
+        &mut self,
+        session: &Session,
+        identity: &str,
+    ) -> Result<&mut OwnedNode> {
         self.may_have_node = true;
-        let node = session.claim(&self.round.node(&self.name), session.client().identity()).await?;
+        let node = session.claim(&self.round.node(&self.name), identity).await?;
         Ok(self.node.insert(node))
     }
 

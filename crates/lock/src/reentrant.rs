@@ -187,6 +187,8 @@ impl Entry {
 }
 
 impl ReentrantGuard {
+    zk_recipes_core::forbid_clone!();
+
     /// A view to clone into other tasks.
     pub fn hold(&self) -> Hold {
         self.guard.hold()

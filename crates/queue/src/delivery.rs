@@ -89,6 +89,8 @@ pub struct Delivery<T> {
 }
 
 impl<T> Delivery<T> {
+    zk_recipes_core::forbid_clone!();
+
     /// What was put.
     pub fn value(&self) -> &T {
         &self.item.value

@@ -300,3 +300,21 @@ async fn a_zero_timeout_tries_once() -> Result<()> {
     second.leave_timeout(zero).await?;
     rig.until_clean(&rig.admin).await
 }
+
+#[tokio::test]
+async fn members_show_their_identities_while_they_run() -> Result<()> {
+    let rig = Rig::new().await?;
+    let member = |name| DoubleBarrier::new(&rig.admin, &rig.path, 2).with_identity(name);
+    let (first, second) = (member("first"), member("second"));
+    assert_eq!(first.contenders().await?, []);
+    let mut waiting = Box::pin(first.run(|| first.contenders()));
+    tokio::select! {
+        early = &mut waiting => panic!("{early:?}"),
+        came = rig.until_children(&rig.path, 1) => came?,
+    }
+    let entered = soon(second.enter()).await?;
+    let seen = second.contenders().await?;
+    assert_eq!(Vec::from_iter(seen.iter().map(|it| &it.identity)), ["first", "second"]);
+    soon(async { tokio::try_join!(waiting, entered.leave()) }).await?.0?;
+    Ok(())
+}
