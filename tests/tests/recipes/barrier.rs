@@ -162,6 +162,21 @@ async fn a_latecomer_does_not_wait_for_an_entrant_of_the_next_round() -> Result<
     Ok(())
 }
 
+#[tokio::test]
+async fn a_latecomer_that_is_counted_for_the_next_round_waits_for_that() -> Result<()> {
+    let rig = Rig::new().await?;
+    let barrier = DoubleBarrier::new(&rig.admin, &rig.path, 2);
+    let first_round = tokio::try_join!(barrier.enter(), barrier.enter())?;
+    let latecomer = barrier.enter().await?;
+    drop(first_round);
+    rig.until_children(&rig.path, 2).await?;
+    let next = soon(barrier.enter()).await?;
+    let mut leaving = Box::pin(latecomer.leave());
+    assert!(is_pending(&mut leaving).await);
+    soon(async { tokio::try_join!(leaving, next.leave()) }).await?;
+    Ok(())
+}
+
 /// Moves `client` to a new session while the servers keep its old one, as they do when they restart
 /// after a long outage. The client leaves the old session open while the guard exists.
 async fn abandon_session(rig: &Rig, client: &Client, proxy: &Proxy) -> Result<Guard> {

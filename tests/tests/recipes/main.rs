@@ -18,6 +18,7 @@ mod leader;
 mod leftovers;
 mod lock_family;
 mod lost_replies;
+mod manual;
 mod mixed_java;
 mod mutex;
 mod nodes;
