@@ -9,7 +9,7 @@ use zk_recipes::discovery::ServiceRegistry;
 use zk_recipes::leader::LeaderObserver;
 use zk_recipes::lock::Mutex;
 use zk_recipes::{Client, ConnectionState, CreateMode, Transaction};
-use zk_recipes_sim::{Process, Simulation};
+use zk_recipes_sim::{Process, Simulation, Version};
 use zk_recipes_testkit::Direction;
 use zk_recipes_tests::{Result, Rig, SHORT_SESSION, soon};
 
@@ -40,6 +40,29 @@ async fn listings_that_outlast_a_lease_do_not_cost_one() -> Result<()> {
     assert!(guard.is_held() && client.state() == ConnectionState::Connected);
     assert!(proxy.bytes(Direction::ToClient) > 9_000_000);
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_on_3_4_is_not_live_while_its_watches_are_being_set_again() -> Result<()> {
+    let sim = Simulation::builder().version(Version::V3_4).start()?;
+    let (writer, reader) = (sim.process("writer").connect().await?, sim.process("reader"));
+    writer.create("/tree", "").await?;
+    let cache = TreeCache::<String>::new(&reader.connect().await?, "/tree")?;
+    cache.ready().await?;
+
+    // Few events come, so heartbeats get through, and each new node needs a read before it is reported.
+    reader.link().limit_bandwidth(2_000);
+    reader.link().silence();
+    try_join_all((0..200).map(async |index| writer.create(&format!("/tree/{index}"), "").await))
+        .await?;
+    reader.link().release();
+    reader.link().reversed().release();
+    sleep(Duration::from_secs(6)).await;
+    while cache.snapshot().len() < 201 {
+        assert_eq!(cache.status(), Status::Stale);
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(soon(cache.catch_up()).await?)
 }
 
 #[tokio::test(start_paused = true)]

@@ -80,7 +80,7 @@ impl<S: Scope> Client<S> {
         let client = self.with_scope(AnySession);
         let task = WatchTask { client: client.clone(), root, depth, queue: Arc::clone(&queue) };
         let _task = AbortOnDropHandle::new(self.config().runtime().spawn(task.run(messages)));
-        Ok(Watch { queue, reader: Reader::new(client, to_task), _task })
+        Ok(Watch { reader: Reader::new(client, to_task, Arc::clone(&queue)), queue, _task })
     }
 }
 

@@ -56,21 +56,34 @@ impl<'a> OneShotWatches<'a> {
     }
 
     pub(super) async fn changed(&mut self) {
+        if self.is_due() {
+            return;
+        }
         match self.triggers.next().await {
             Some(due) => self.note(due),
             None => std::future::pending().await,
         }
     }
 
-    /// Re-arms every watch that has fired, arms those of new nodes, and reports what has changed.
-    pub(super) async fn catch_up(&mut self, mut report: impl FnMut(WatchEvent)) -> Answer<()> {
+    /// Notes the watches that have fired, and says whether anything has to be looked at.
+    pub(super) fn take_fired(&mut self) -> bool {
         // The set pauses early if triggers fire while it polls them, so one round may not drain it.
         for _ in 0..2 {
             while let Some(Some(due)) = self.triggers.next().now_or_never() {
                 self.note(due);
             }
         }
-        while !self.due_nodes.is_empty() || !self.due_listings.is_empty() {
+        self.is_due()
+    }
+
+    fn is_due(&self) -> bool {
+        !self.due_nodes.is_empty() || !self.due_listings.is_empty()
+    }
+
+    /// Re-arms every watch that has fired, arms those of new nodes, and reports what has changed.
+    pub(super) async fn catch_up(&mut self, mut report: impl FnMut(WatchEvent)) -> Answer<()> {
+        self.take_fired();
+        while self.is_due() {
             while !self.due_nodes.is_empty() {
                 let batch =
                     self.due_nodes.split_off(self.due_nodes.len().saturating_sub(IN_FLIGHT));

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
+use crate::transport::Instant;
 use crate::types::{WatchEvent, lock};
 
 const CAPACITY: usize = 65_536;
@@ -11,14 +12,16 @@ const CAPACITY: usize = 65_536;
 /// The memory that an emptied queue may keep, in events.
 const KEPT_CAPACITY: usize = 64;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct Queue(Mutex<State>);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct State {
     events: VecDeque<WatchEvent>,
     reader: Option<Waker>,
     is_closed: bool,
+    /// Changes from this time on may have been heard of and not queued. One-shot watches read first.
+    held_back_since: Option<Instant>,
 }
 
 impl Queue {
@@ -32,6 +35,15 @@ impl Queue {
             }
             state.events.push_back(event);
         });
+    }
+
+    pub(super) fn hold_back(&self, since: Option<Instant>) {
+        lock(&self.0).held_back_since = since;
+    }
+
+    /// Up to when it has had every event, if the connection has had all up to `synced_at`.
+    pub(super) fn complete_until(&self, synced_at: Instant) -> Instant {
+        lock(&self.0).held_back_since.map_or(synced_at, |since| since.min(synced_at))
     }
 
     pub(super) fn close(&self) {

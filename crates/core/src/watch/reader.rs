@@ -1,7 +1,10 @@
 //! Bulk reads on the connection of a watch, which is what keeps a cache in step with its events.
 
+use std::sync::Arc;
+
 use tokio::sync::{mpsc, oneshot};
 
+use super::queue::Queue;
 use super::task::Message;
 use crate::client::{Client, read_all};
 use crate::session::{Fault, Priority};
@@ -17,11 +20,16 @@ use crate::types::{Error, ErrorKind, Node, Result};
 pub struct Reader {
     client: Client,
     task: mpsc::UnboundedSender<Message>,
+    queue: Arc<Queue>,
 }
 
 impl Reader {
-    pub(super) fn new(client: Client, task: mpsc::UnboundedSender<Message>) -> Self {
-        Self { client, task }
+    pub(super) fn new(
+        client: Client,
+        task: mpsc::UnboundedSender<Message>,
+        queue: Arc<Queue>,
+    ) -> Self {
+        Self { client, task, queue }
     }
 
     /// Calls `each` with every path and its node or refusal, in no particular order.
@@ -84,7 +92,9 @@ impl Reader {
     pub fn current_until(&self) -> Instant {
         let connection =
             self.client.watch_session().status().connection_now(None).and_then(Result::ok);
-        connection.map(|it| it.synced_at() + it.session.timeout / 2).unwrap_or_default()
+        let until =
+            connection.map(|it| self.queue.complete_until(it.synced_at()) + it.session.timeout / 2);
+        until.unwrap_or_default()
     }
 
     /// For a watch that has ended: [`AuthFailed`](ErrorKind::AuthFailed) if that is why, and otherwise

@@ -74,9 +74,13 @@ impl WatchTask {
         messages: &mut mpsc::UnboundedReceiver<Message>,
     ) -> Answer<Infallible> {
         let mut one_shot = OneShotWatches::new(connection, &self.root, self.depth);
+        let mut looked_at = connection.synced_at();
         one_shot.catch_up(drop).await?;
         let _live = Live::announce(self);
         loop {
+            // What has fired during the last look may be as old as the start of that look.
+            let behind_since = one_shot.take_fired().then_some(looked_at);
+            self.queue.hold_back(behind_since);
             let flush = tokio::select! {
                 biased;
                 () = connection.ended() => return Err(Fault::Interrupted),
@@ -86,6 +90,8 @@ impl WatchTask {
                 },
                 () = one_shot.changed() => None,
             };
+            looked_at = connection.synced_at();
+            self.queue.hold_back(behind_since.or(Some(looked_at)));
             one_shot.catch_up(|event| self.report(event)).await?;
             flush.map_or(Ok(()), |flush| acknowledge(connection, flush))?;
         }
@@ -133,5 +139,6 @@ impl<'a> Live<'a> {
 impl Drop for Live<'_> {
     fn drop(&mut self) {
         self.0.queue.push(WatchEvent::Stale);
+        self.0.queue.hold_back(None);
     }
 }
