@@ -150,8 +150,9 @@ async fn a_release_with_500_waiters_wakes_only_a_few() -> Result<()> {
     let _alone = alone().await;
     let Bed { server, .. } = &Bed::new().await?;
     let hosts = server.connect_string();
+    // With this many, every waiter has a node.
     let clients =
-        try_join_all((0..10).map(|_| connect_with(&hosts, Duration::from_secs(60)))).await?;
+        try_join_all((0..32).map(|_| connect_with(&hosts, Duration::from_secs(60)))).await?;
     let packets = async || {
         anyhow::Ok(
             server.counter("zk_packets_received").await?
@@ -183,8 +184,8 @@ async fn a_release_with_500_waiters_wakes_only_a_few() -> Result<()> {
         assert!(is_pending(waiters.join_next()).await);
         let cost = packets().await? - before;
         println!("{kind}: {cost} packets");
-        // That leaves room for a ping from each session. A herd would cost over 1,000.
-        assert!(cost < 80, "{kind}: {cost} packets");
+        // That leaves room for a ping and a heartbeat from each session. A herd would cost over 1,000.
+        assert!(cost < 200, "{kind}: {cost} packets");
         waiters.shutdown().await;
         drop(next);
         eventually("all have left", async || clients[0].exists(kind).await.unwrap().is_none())

@@ -237,14 +237,12 @@ impl Worker {
         }
     }
 
-    /// The mistake that the checker must catch: it takes being connected for holding.
+    /// The mistake that the checker must catch: it takes having made the node for holding it.
     async fn hold_naively(&self) -> Result<()> {
         let _node = self.client.session().await?.claim("/naive", "").await?;
         println!("holding");
-        self.record("naive", CAPACITY, None, Duration::MAX, || self.client.state().is_connected())
-            .await;
-        println!("stopped");
-        std::future::pending().await
+        self.record("naive", CAPACITY, None, Duration::MAX, || true).await;
+        Ok(())
     }
 }
 

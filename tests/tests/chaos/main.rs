@@ -137,7 +137,7 @@ async fn check_settled(cluster: &mut Cluster, admin: &Client) -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_checker_flags_a_holder_that_trusts_its_connection() -> Result<()> {
+async fn the_checker_flags_a_holder_that_keeps_no_lease() -> Result<()> {
     let _alone = alone().await;
     let cluster = Cluster::start().await?;
     let (follower, leader) = (cluster.ensemble.follower().await?, cluster.ensemble.leader().await?);
@@ -150,10 +150,15 @@ async fn the_checker_flags_a_holder_that_trusts_its_connection() -> Result<()> {
     };
     let mut first = start(follower, "first")?;
     assert_eq!(first.answer().await?, "holding");
-    let _second = start(leader, "second")?;
+    let mut second = start(leader, "second")?;
     cluster.ensemble.isolate(follower);
-    assert_eq!(first.answer().await?, "stopped");
-    let found = violations(&cluster.holds()?);
+    assert_eq!(second.answer().await?, "holding");
+    let mut found = Vec::new();
+    eventually("the checker has seen both", async || {
+        found = cluster.holds().map(|holds| violations(&holds)).unwrap_or_default();
+        !found.is_empty()
+    })
+    .await?;
     assert!(matches!(&found[..], [one] if one.starts_with("overlap")), "{found:?}");
     Ok(())
 }
