@@ -24,6 +24,8 @@ const MOST_SENDS: usize = 10;
 /// # Errors
 ///
 /// - [`Full`](ErrorKind::Full) if there was no room in the time allowed.
+/// - [`Unavailable`](ErrorKind::Unavailable) if no server answers. Unlike a take, a put gives up in
+///   an outage, as the client's retry policy says.
 /// - [`TooLarge`](ErrorKind::TooLarge) unless the items fit one request, which is 1 MB by default. Each
 ///   must leave about 2 KB of that for its claim and the reason for a failure.
 /// - [`Overflow`](ErrorKind::Overflow) once the path has had two billion items. Drain it, and delete it.
@@ -72,7 +74,8 @@ impl Put {
     /// reserved. [`Delivery::ack_with`](crate::Delivery::ack_with) has an example.
     pub async fn add_to(self, transaction: Transaction) -> Result<Transaction> {
         let items = self.items?;
-        drop(self.engine.admit(items.len(), self.patience).await?);
+        let room = self.engine.admit(items.len(), self.patience).await;
+        drop(room.map_err(|error| self.engine.naming_put(error))?);
         Ok(self.engine.creates(transaction, &items))
     }
 }
@@ -87,8 +90,9 @@ impl IntoFuture for Put {
             if items.is_empty() {
                 return Ok(());
             }
-            let _room = self.engine.admit(items.len(), self.patience).await?;
-            self.engine.store(&items).await
+            let naming_put = |error| self.engine.naming_put(error);
+            let _room = self.engine.admit(items.len(), self.patience).await.map_err(naming_put)?;
+            self.engine.store(&items).await.map_err(naming_put)
         })
     }
 }
@@ -100,6 +104,18 @@ impl fmt::Debug for Put {
 }
 
 impl Engine {
+    /// An outage can strike any step of a put, and which one is of no use to the caller. A refusal keeps
+    /// its own step and path, since those say what to mend.
+    fn naming_put(&self, error: Error) -> Error {
+        use ErrorKind::{AuthFailed, Closed, OutcomeUnknown, Unavailable};
+        match error.kind() {
+            Unavailable | OutcomeUnknown | Closed | AuthFailed => {
+                error.during("put", &self.settings.path)
+            }
+            _ => error,
+        }
+    }
+
     /// Refuses an item that could be put, but would be too large to claim, fail or bury.
     fn check_headroom(&self, items: &[NewItem]) -> Result<()> {
         let Some(item) = items.iter().max_by_key(|item| item.path.len() + item.value.len()) else {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::StreamExt;
+use futures_util::future::{ready, try_join_all};
 use zk_recipes::queue::{Failed, Queue};
 use zk_recipes::{ErrorKind, Transaction};
 use zk_recipes_testkit::{Direction, Op, Proxy, eventually};
@@ -128,6 +129,31 @@ async fn an_ack_that_was_lost_is_not_taken_for_done_when_another_consumer_ends_t
     assert_eq!(theirs.take().await?.reject("bad").await?, Failed::DeadLetter);
     cut_off.link().heal();
     assert_eq!(ack.await?.map(kind), Some(ErrorKind::OutcomeUnknown));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_in_an_outage_names_itself_and_its_queue() -> Result<()> {
+    let sim = zk_recipes_sim::Simulation::start()?;
+    let producer = sim.process("producer");
+    let client = producer.connect().await?;
+    let queue = Queue::<String>::new(&client, "/jobs");
+    producer.link().cut();
+    client.exists("/").await.expect_err("the connection timeout runs out");
+    let counting = queue.put("job").await;
+
+    // A handle that has just counted the queue goes straight to its session.
+    producer.link().heal();
+    client.on_live_session(async |_| Ok(())).await?;
+    queue.put("job").await?;
+    producer.link().cut();
+    client.states().skip_while(|state| ready(state.is_connected())).next().await;
+    let storing = queue.put("job").await;
+
+    for error in [counting, storing].map(|put| put.expect_err("no server answers")) {
+        let named = (error.kind(), error.operation(), error.path());
+        assert_eq!(named, (ErrorKind::Unavailable, "put", "/jobs"));
+    }
     Ok(())
 }
 

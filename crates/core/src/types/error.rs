@@ -12,8 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Longer paths are cut short in messages.
 const SHOWN_PATH_CHARS: usize = 300;
 
-/// What went wrong. A write that fails with any kind but [`OutcomeUnknown`](Self::OutcomeUnknown)
-/// was not applied.
+/// What went wrong. A write that fails with any kind but [`OutcomeUnknown`](Self::OutcomeUnknown) was not
+/// applied. A call of several steps, such as a recursive delete, may have done some of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -57,10 +57,11 @@ pub enum ErrorKind {
     /// A value could not be encoded, or a node's data could not be decoded.
     #[error("the data does not fit its type")]
     BadData,
-    /// No server could be reached, or none had time, before the retry policy gave up.
+    /// No server answered before the connection timeout, the retry policy or the caller's limit ran out.
     #[error("ZooKeeper is unavailable")]
     Unavailable,
-    /// The write was sent and its reply never came. Read to find out whether it was applied.
+    /// The write was sent and its reply never came. Read to find out whether it was applied. A release
+    /// that an outage left unconfirmed gives this too, and carries on in the background.
     #[error("the write may or may not have been applied")]
     OutcomeUnknown,
     /// The [`Session`](crate::recipe::Session) that the call was pinned to has ended.
@@ -72,16 +73,16 @@ pub enum ErrorKind {
     /// The client is closed.
     #[error("the client is closed")]
     Closed,
-    /// The lock, permit or leadership is no longer held.
+    /// The lock, permit, leadership, shard or queue item is no longer held.
     #[error("the hold was lost")]
     HoldLost,
-    /// The time that the caller allowed has run out.
+    /// The time that the caller allowed has run out while ZooKeeper was answering.
     #[error("timed out")]
     Timeout,
     /// What is on the server contradicts the recipe, such as a peer with another limit.
     #[error("conflict")]
     Conflict,
-    /// A counter is at the end of its range.
+    /// A counter is at the end of its range, or the path of a lock or queue is out of sequence numbers.
     #[error("overflow")]
     Overflow,
     /// A queue is at its capacity.
@@ -216,7 +217,9 @@ impl Error {
         self.0.asks_to_run_again
     }
 
-    pub(crate) fn during(mut self, operation: &'static str, path: &str) -> Self {
+    /// Names another operation and path, so that the error of one step names the call that was made.
+    #[must_use]
+    pub fn during(mut self, operation: &'static str, path: &str) -> Self {
         (self.0.operation, self.0.path) = (operation, path.to_owned());
         self
     }
