@@ -33,9 +33,9 @@ use crate::round::{READY, Round};
 /// # Ok(()) }
 /// ```
 ///
-/// Members wait on through disconnects, and an entrant whose session expires enters again. A member
-/// that dies counts as having left. It is cancel-safe: a dropped entrant stops counting, and leaves
-/// nothing behind. An entrant beyond the number joins a round that is under way, and is waited for
+/// Members wait on through disconnects, and an entrant whose session expires enters again. A member that
+/// dies counts as having left. It is cancel-safe: a dropped entrant stops counting, and leaves nothing
+/// behind. An extra member that enters while a round is under way joins that round, and is waited for
 /// until that round is over.
 ///
 /// # On the server

@@ -40,7 +40,7 @@ impl Barrier {
         Self { client: client.clone(), path: path.into() }
     }
 
-    /// Holds waiters back from now on. It may be set already.
+    /// Holds waiters back from now on. It is no error if it is set already.
     ///
     /// # Errors
     ///
@@ -56,7 +56,7 @@ impl Barrier {
         }
     }
 
-    /// Lets all waiters pass. It need not be set.
+    /// Lets all waiters pass. It is no error if it is not set.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
         // After a lost reply, this spares a barrier that has been set anew.

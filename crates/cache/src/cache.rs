@@ -67,7 +67,8 @@ impl<T> Cache<T> {
         &self.0.path
     }
 
-    /// Waits for the first load, for as long as ZooKeeper is away.
+    /// Waits for the first load, however long ZooKeeper is away. It also succeeds if the path does not
+    /// exist, or its data does not decode.
     ///
     /// # Errors
     ///
@@ -94,7 +95,7 @@ impl<T> Cache<T> {
         published.await.map_err(|_| self.stopped("catch up with"))
     }
 
-    /// Whether it can be believed now.
+    /// Whether it is loading, live or stale.
     pub fn status(&self) -> Status {
         let published = self.0.snapshots.borrow().status;
         self.checked(published)

@@ -9,7 +9,7 @@ use zk_recipes_core::{Bytes, Updates};
 
 use crate::{Cache, Entry, Snapshot, Status, Value};
 
-/// One step from what a subscriber has been told to what the cache holds.
+/// A change in the cache's contents or status. A slow subscriber may see several merged into one.
 #[derive(Debug)]
 #[doc(alias = "CuratorCacheListener", alias = "PathChildrenCacheEvent", alias = "TreeCacheEvent")]
 pub enum Change<T = Bytes> {

@@ -57,7 +57,7 @@ impl<T> Entry<T> {
         self.0.value.as_deref()
     }
 
-    /// Like [`value`](Self::value), to keep.
+    /// Like [`value`](Self::value), in an `Arc` that can outlive the entry.
     pub fn shared_value(&self) -> Option<Arc<T>> {
         self.0.value.clone()
     }

@@ -26,7 +26,8 @@
 //! | A node's children | [`PathChildrenCache`] |
 //! | A subtree | [`TreeCache`] |
 //!
-//! All three have the methods of [`Cache`]. `Json` needs the `json` feature of `zk-recipes-core`.
+//! All three have the methods of [`Cache`]. `Json` needs the `json` feature of `zk-recipes` or
+//! `zk-recipes-core`.
 //!
 //! # What every cache promises
 //!

@@ -14,7 +14,7 @@ use crate::Entry;
 
 pub(crate) type Nodes<T> = OrdMap<Arc<str>, Entry<T>>;
 
-/// Whether a cache can be believed.
+/// Whether a cache is up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// The first load has not finished, so it is empty.

@@ -45,7 +45,8 @@ impl<T: Value> NodeCache<T> {
         .map(Self)
     }
 
-    /// The last good value, if there is one. [`state`](Self::state) says why there is none.
+    /// The last good value, if there is one. It sends nothing, so call it each time that you need the
+    /// value. [`state`](Self::state) says why there is none.
     #[doc(alias = "getCurrentData")]
     pub fn get(&self) -> Option<Arc<T>> {
         self.look(self.path(), Entry::shared_value)

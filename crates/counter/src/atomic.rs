@@ -23,10 +23,9 @@ use crate::{Count, Integer};
 /// # Ok(()) }
 /// ```
 ///
-/// A change is never applied twice. If a disconnect or expiry swallows its reply, it is tried again
-/// only if the node proves that it failed, and is otherwise reported as `OutcomeUnknown`. A change
-/// whose future is dropped may or may not be applied. Data of another width is `BadData`, and is never
-/// overwritten.
+/// A change is never applied twice. If its reply is lost, it is tried again only if the node proves that
+/// it failed, and is otherwise reported as `OutcomeUnknown`. A change whose future is dropped may or may
+/// not be applied. Data of another width is `BadData`, and is never overwritten.
 ///
 /// # On the server
 ///

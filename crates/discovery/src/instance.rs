@@ -48,7 +48,7 @@ pub struct ServiceInstance {
     pub service_type: Option<ServiceType>,
     /// How to make its URI.
     pub uri_spec: Option<UriSpec>,
-    /// Whether providers may choose it. Like Curator, this writes nothing while it is true.
+    /// Whether providers may choose it. As in Curator, the JSON leaves it out while it is true.
     #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
     pub enabled: bool,
 }

@@ -14,7 +14,8 @@ use crate::sequential::Sequential;
 /// The TTL is renewed at half its length, which must leave time for a request.
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
 
-/// A node that is there for as long as this value is: it comes back after an expiry or a deletion.
+/// Keeps a node on the server until this value is dropped, and creates it again after an expiry or a
+/// deletion. The name is Curator's: the node itself is ephemeral, or has a TTL.
 ///
 /// ```
 /// use zk_recipes_discovery::PersistentNode;
@@ -134,15 +135,15 @@ impl PersistentNode {
         self.actual.has_changed().is_ok() && self.actual.borrow().is_present
     }
 
-    /// Waits until the node is there with the latest value, for as long as ZooKeeper is away.
+    /// Waits until the node is there with the latest value, however long ZooKeeper is away.
     ///
     /// # Errors
     ///
     /// `Closed`, or the server's refusal, such as `NotAuthorized`. `Conflict` if a persistent node is in
     /// an ephemeral one's way, or another recipe of this client owns the path.
     ///
-    /// After a refusal that someone can lift, it goes on trying in the background, at least every 30 s.
-    /// Each further call tries at once.
+    /// After a refusal that an operator can mend, such as an ACL's, it goes on trying in the background,
+    /// at least every 30 s. Each further call tries at once.
     #[doc(alias = "waitForInitialCreate")]
     pub async fn ready(&self) -> Result<()> {
         // An earlier refusal may no longer hold, and a new revision makes the task try again.

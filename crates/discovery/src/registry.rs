@@ -184,7 +184,7 @@ impl Registration {
         self.node.stored().await
     }
 
-    /// Lets providers choose the instance, or stops them. It stays listed. It fails as
+    /// Sets whether providers may choose the instance. It stays listed either way. It fails as
     /// [`update`](Self::update) does, so in a shutdown log the error and go on.
     pub async fn set_enabled(&mut self, enabled: bool) -> Result<()> {
         self.update(|instance| instance.set_enabled(enabled)).await

@@ -58,7 +58,7 @@ pub struct Candidacy {
     task: JoinHandle<Result<()>>,
 }
 
-/// What a [`Candidacy`] has become.
+/// Whether a [`Candidacy`] leads.
 #[derive(Clone, Debug)]
 #[doc(alias = "LeaderLatchListener")]
 pub enum Leadership {
@@ -156,7 +156,7 @@ impl Candidacy {
         next_term(&mut self.status.clone()).await
     }
 
-    /// Where it stands now, and then each change. The stream ends with the candidacy.
+    /// Whether it leads now, and then each change. The stream ends with the candidacy.
     pub fn changes(&self) -> Updates<Leadership> {
         let start = (self.status.clone(), None::<Option<crate::Hold>>);
         Updates::new(stream::unfold(start, async |(mut status, reported)| {

@@ -19,13 +19,13 @@
 //! |---|---|
 //! | To lead until you resign, and ask at any time | [`LeaderLatch`] |
 //! | To run a job while leading | [`LeaderSelector`] |
-//! | To know who leads, without standing | [`LeaderObserver`] |
+//! | To know who leads, without being a candidate | [`LeaderObserver`] |
 //! | To fence a predecessor that crashed | [`ActiveStandby`] |
 //!
 //! # What every election promises
 //!
-//! - **Disconnects.** A leader stays one while its lease lasts, so that one server's restart restarts
-//!   no job. `end_on_disconnect` ends its term at once instead.
+//! - **Disconnects.** A leader keeps its term while its lease lasts, so a job can run on while one server
+//!   restarts. `end_on_disconnect` ends its term at once instead.
 //! - **Loss.** A leader is told before ZooKeeper can elect another: see [`Hold`]. Each term has a
 //!   fencing token and fenced transactions. A future that runs under the term is dropped, but threads
 //!   and tasks that it started go on: give each a clone of the [`Term`] to watch.

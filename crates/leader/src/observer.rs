@@ -26,7 +26,7 @@ use zk_recipes_lock::{Contender, Mutex};
 /// # Ok(()) }
 /// ```
 ///
-/// What it shows is for routing and display: a leader that is cut off steps down some seconds before
+/// What it shows is for routing and display: a leader that is cut off loses its term some seconds before
 /// its node goes. Its calls are cancel-safe, and it stores nothing on the server.
 #[derive(Clone, Debug)]
 #[doc(alias = "getLeader", alias = "getParticipants")]
@@ -60,7 +60,7 @@ impl LeaderObserver {
         Self { client: client.clone(), line: Mutex::new(client, path), last_leader: Arc::default() }
     }
 
-    /// The leader, if anyone stands. It reads the leader's node and no other candidate's.
+    /// The leader, if there is any candidate. It reads the leader's node and no other candidate's.
     pub async fn leader(&self) -> Result<Option<Contender>> {
         let last_leader = || self.last_leader.lock().unwrap_or_else(PoisonError::into_inner);
         let last = last_leader().clone();

@@ -43,9 +43,9 @@ type Report = Arc<dyn Fn(&TermEnd) + Send + Sync>;
 /// # Ok(()) }
 /// ```
 ///
-/// It rides out disconnects, tells of a loss in time and leaves nothing behind, as
-/// [every election](crate#what-every-election-promises) does. On loss the job is dropped where it
-/// waits, but threads and tasks that it started go on. A job that fails or panics gives up leadership,
+/// It rides out disconnects, tells of a loss in time and leaves nothing behind, as [every
+/// election](crate#what-every-election-promises) does. If leadership is lost, the job's future is
+/// dropped, but threads and tasks that it started go on. A job that fails or panics gives up leadership,
 /// and the cause is logged.
 ///
 /// # On the server
@@ -149,7 +149,7 @@ impl LeaderSelector {
     }
 
     /// Like [`run`](Self::run), for a job with an error type of its own, or an async closure that changes
-    /// what it captures. The job has to name its error type, which `run` spares it. In a spawned task write
+    /// what it captures. Unlike with `run`, the job has to name its error type. In a spawned task write
     /// `async move |term|`, since the compiler cannot yet show that a closure which borrows is `Send`.
     ///
     /// ```

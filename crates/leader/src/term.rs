@@ -16,7 +16,8 @@ use tracing::warn;
 use zk_recipes_core::recipe::timeout;
 use zk_recipes_core::{Hold, LossReason, Outcome, Result, Transaction};
 
-/// One stretch of leadership. It has all the methods of its [`Hold`].
+/// One period of leadership, from winning until it is given up or lost. It has all the methods of its
+/// [`Hold`].
 ///
 /// Give a clone to each task that works as leader. A candidate that stands again by itself first
 /// waits until every `Term` has been dropped, so that its own terms never overlap.

@@ -21,7 +21,7 @@ const IN_FLIGHT: usize = 64;
 pub struct Contender {
     /// The path of its node.
     pub node: String,
-    /// What it says of itself: the node's data as text. A revocation overwrites it.
+    /// Its identity, which is the node's data as text. A revocation overwrites it.
     pub identity: String,
     /// Whether nothing blocks it.
     pub is_holder: bool,

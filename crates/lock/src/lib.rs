@@ -35,8 +35,8 @@
 //!   Parents are containers, so they go too.
 //!
 //! Every lock has the same calls: wait, try, wait up to a limit, `run`, `with_identity` and `contenders`.
-//! A limit of zero tries once, and gives `Timeout` if the lock is taken. A try that finds the lock taken
-//! writes nothing.
+//! A wait with a limit gives `Timeout` if the lock is still taken, and `Unavailable` if ZooKeeper does
+//! not answer. A limit of zero tries once. A try that finds the lock taken writes nothing.
 //!
 //! Waiting has no limit unless you give one, and goes on while ZooKeeper is away. Any call may fail
 //! with `InvalidInput` for a bad path, `NotAuthorized`, `Closed`, or `Overflow` if a path that has

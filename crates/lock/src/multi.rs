@@ -79,7 +79,8 @@ impl MultiLock {
         acquire::try_once(self).await
     }
 
-    /// Waits up to `limit` for all of the locks, and then fails with `Timeout`.
+    /// Waits up to `limit` for all of the locks, and then fails with `Timeout`, or with `Unavailable` if
+    /// ZooKeeper does not answer.
     pub async fn lock_timeout(&self, limit: Duration) -> Result<Guard<Multiple>> {
         acquire::wait_for(self, limit).await
     }

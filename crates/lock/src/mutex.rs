@@ -92,7 +92,7 @@ impl Mutex {
     ///
     /// # Errors
     ///
-    /// `Timeout`.
+    /// `Timeout` if the lock is still taken, and `Unavailable` if ZooKeeper does not answer.
     pub async fn lock_timeout(&self, limit: Duration) -> Result<Guard> {
         acquire::wait_for(self, limit).await
     }
@@ -101,8 +101,8 @@ impl Mutex {
     ///
     /// # Errors
     ///
-    /// `HoldLost` if the lock was lost before `work` had finished. `work` is then dropped where it
-    /// waits, and is not run again. Threads and tasks that it started go on: give them the [`Hold`].
+    /// `HoldLost` if the lock was lost before `work` had finished. Its future is then dropped, and it is
+    /// not run again. Threads and tasks that it started go on: give them the [`Hold`].
     pub async fn run<F: Future>(&self, work: impl FnOnce(Hold) -> F) -> Result<F::Output> {
         self.lock().await?.run(work).await
     }

@@ -72,7 +72,8 @@ pub struct ReentrantGuard {
 }
 
 impl ReentrantMutex {
-    /// The mutex at `path`. All values for one client and path are the same lock to an owner.
+    /// The mutex at `path`. An owner can re-enter it through any `ReentrantMutex` with the same client
+    /// and path.
     pub fn new(client: &Client, path: impl Into<String>) -> Self {
         Self { client: client.clone(), mutex: Mutex::new(client, path) }
     }
@@ -110,7 +111,8 @@ impl ReentrantMutex {
         }
     }
 
-    /// Waits up to `limit` for the lock, and then fails with `Timeout`. With zero, it tries once.
+    /// Waits up to `limit` for the lock, and then fails with `Timeout`, or with `Unavailable` if
+    /// ZooKeeper does not answer. With zero, it tries once.
     pub async fn lock_timeout(&self, owner: &Owner, limit: Duration) -> Result<ReentrantGuard> {
         if limit.is_zero() {
             return self
@@ -194,7 +196,7 @@ impl ReentrantGuard {
         self.guard.hold()
     }
 
-    /// Leaves once. For the owner's last guard, this is [`Guard::release`].
+    /// Gives up this entry. For the owner's last guard, this is [`Guard::release`].
     ///
     /// # Errors
     ///

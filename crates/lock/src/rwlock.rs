@@ -78,7 +78,8 @@ impl RwLock {
         acquire::try_once(&self.readers).await
     }
 
-    /// Waits up to `limit` for a read lock, and then fails with `Timeout`.
+    /// Waits up to `limit` for a read lock, and then fails with `Timeout`, or with `Unavailable` if
+    /// ZooKeeper does not answer.
     pub async fn read_timeout(&self, limit: Duration) -> Result<Guard<Shared>> {
         acquire::wait_for(&self.readers, limit).await
     }
@@ -101,7 +102,8 @@ impl RwLock {
         self.writers.try_lock().await
     }
 
-    /// Waits up to `limit` for the write lock, and then fails with `Timeout`.
+    /// Waits up to `limit` for the write lock, and then fails with `Timeout`, or with `Unavailable` if
+    /// ZooKeeper does not answer.
     pub async fn write_timeout(&self, limit: Duration) -> Result<Guard> {
         self.writers.lock_timeout(limit).await
     }

@@ -15,9 +15,9 @@ use crate::{Delivery, Fifo, Item, Kind, Queue};
 
 /// Runs a handler on each item of a queue. [`Queue::consumer`] makes one.
 ///
-/// An item is acknowledged when its handler returns `Ok`, and [fails](Delivery::fail) when it returns
-/// an error or panics. A handler is dropped where it waits if its hold is lost. The loop outlasts
-/// disconnects and expired sessions.
+/// An item is acknowledged when its handler returns `Ok`, and [fails](Delivery::fail) when it returns an
+/// error or panics. If the hold on an item is lost, its handler's future is dropped, but threads and
+/// tasks that it started go on. The loop outlasts disconnects and expired sessions.
 ///
 /// ```
 /// use zk_recipes_queue::Queue;
@@ -55,6 +55,10 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
 
     /// Consumes until an error ends it. Dropping the future gives back the items that it holds.
     ///
+    /// The handler's error can be any type that has `Display`, and its text becomes the
+    /// [reason](crate::Failure::reason). If the compiler cannot infer the type, end the handler with
+    /// `Ok::<_, MyError>(())`.
+    ///
     /// # Errors
     ///
     /// [`Closed`](ErrorKind::Closed), or a refusal that would come again, such as
@@ -68,7 +72,8 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
     }
 
     /// Like [`run`](Self::run). Once `shutdown` is ready it takes no more items, lets the running
-    /// handlers finish, and returns.
+    /// handlers finish, and returns. For one queue per shard, call it in the shard's work with
+    /// `shard.draining()` as `shutdown`.
     pub async fn run_until<F, E>(
         self,
         shutdown: impl Future,

@@ -48,9 +48,10 @@
 //!
 //! # Order
 //!
-//! A lone consumer gets the items in order. Several that finish items within 50 ms divide the front of a
-//! long backlog into runs of up to 32, so as not to race for each item. An item that they skip, or that one
-//! of them gives back, gets its turn within 0.1 s, or a second for each 10,000 in the backlog.
+//! A lone consumer gets the items in order, except that later items pass one that waits for its retry.
+//! Several that finish items within 50 ms divide the front of a long backlog into runs of up to 32, so as
+//! not to race for each item. An item that they skip, or that one of them gives back, gets its turn
+//! within 0.1 s, or a second for each 10,000 in the backlog.
 //!
 //! While puts keep coming, a new item may need a second for each 20,000 in the backlog to overtake
 //! those of a lower priority or a later time. Due times and pauses go by the consumer's clock.

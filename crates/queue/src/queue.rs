@@ -16,9 +16,12 @@ use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put
 /// A queue of `T`s, first in, first out unless `K` says otherwise. The [crate's page](crate) has an
 /// example, and says what it promises.
 ///
-/// Keep the handle, and clone it into tasks: clones share what they know of the backlog. Making one
-/// sends nothing, and options that make no sense are reported by each call as
-/// [`InvalidInput`](ErrorKind::InvalidInput).
+/// `T` is any type that core can [`Encode`] and [`Decode`]: `String`, bytes, or `Json<YourType>` with the
+/// `json` feature.
+///
+/// Keep the handle, and clone it into tasks: clones share what they know of the backlog, while a new
+/// handle has to list it again. Making one sends nothing, and options that make no sense are reported by
+/// each call as [`InvalidInput`](ErrorKind::InvalidInput).
 #[doc(alias = "DistributedQueue", alias = "QueueBuilder")]
 pub struct Queue<T, K = Fifo> {
     pub(crate) engine: Arc<Engine>,
@@ -70,7 +73,7 @@ impl<T, K: Kind> Queue<T, K> {
         self.with(|settings| settings.capacity = Some(items))
     }
 
-    /// How often an item may fail before it goes to the dead letters. The default is 5.
+    /// How many tries an item gets. If the last one fails, it goes to the dead letters. The default is 5.
     #[must_use]
     pub fn max_tries(self, tries: u32) -> Self {
         self.with(|settings| settings.max_tries = tries)
@@ -101,7 +104,8 @@ impl<T, K: Kind> Queue<T, K> {
         &self.engine.settings.path
     }
 
-    /// How many nodes it has, whether they are free, held or not due yet.
+    /// How many items it has, whether they are free, held or not due yet. A node from Java's `putMulti`
+    /// counts as one.
     pub async fn len(&self) -> Result<usize> {
         self.engine.checked.clone()?;
         let stat = self.engine.client.exists(self.path()).await?;

@@ -1,8 +1,9 @@
 //! The number of shards, which all members must agree on and which changes only while there are none.
 //!
-//! Under two counts one key belongs to two shards, so their locks would protect nothing. A member therefore
-//! takes its id before it reads the count, and keeps it until its last shard has stopped. A change deletes
-//! the ids' folder in the transaction that writes the count, which the server refuses if any id is in it.
+//! Under two counts one key belongs to two shards, so their locks would protect nothing. A member
+//! therefore takes its id before it reads the count, and keeps it until its last shard is released. A
+//! change deletes the ids' folder in the transaction that writes the count, which the server refuses if
+//! any id is in it.
 
 use zk_recipes_core::recipe::{Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Node, Result, Transaction};

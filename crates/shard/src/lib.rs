@@ -27,13 +27,14 @@
 //! # What shards promise
 //!
 //! - **Never two owners.** Each shard is a lock of its own, with a lease, a rising fencing token and
-//!   fenced transactions: see [`Hold`]. An owner that is cut off stops before its successor can start.
+//!   fenced transactions: see [`Hold`]. If an owner is cut off, the future of its work is dropped before
+//!   its successor can start. Threads and tasks that the work started go on.
 //! - **Even.** Members' counts differ by at most one, except while shards are
 //!   [kept for a member](Shards::restart_grace) that has gone.
 //! - **Sticky.** A join moves shards only to the newcomer, and a leave moves only the leaver's. All
 //!   other shards keep running.
-//! - **Drained first.** A shard moves when its work has returned, or has been stopped at the
-//!   [drain limit](Shards::drain_limit). No shard waits for another.
+//! - **Drained first.** A shard moves when its work has returned, or when its future has been dropped at
+//!   the [drain limit](Shards::drain_limit). No shard waits for another.
 //! - **Cheap.** A change costs a few requests for each shard that moves. A fleet at rest only renews
 //!   its leases, once for each client.
 //!

@@ -1,6 +1,6 @@
 //! One member's life: it joins on each session, keeps a slot for each shard of its plan, and leaves.
 //!
-//! Membership lasts as long as the session, and not only its lease. So an outage that stops the work but
+//! Membership lasts as long as the session, and not only its lease. So an outage that ends the holds but
 //! leaves the session alive moves no shard: each slot just takes its lock again.
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -31,8 +31,8 @@ use crate::layout::Layout;
 /// # Ok(()) }
 /// ```
 ///
-/// What it shows is for routing and display. An owner that is cut off stops some seconds before its
-/// node goes, so whoever gets a request must still check that it holds the shard. Its calls are
+/// What it shows is for routing and display. An owner that is cut off loses its shard some seconds before
+/// its node goes, so whoever gets a request must still check that it holds the shard. Its calls are
 /// cancel-safe, and it stores nothing on the server.
 #[derive(Clone, Debug)]
 pub struct ShardObserver {
@@ -58,7 +58,7 @@ pub struct OwnerCache {
     layout: Layout,
 }
 
-/// One step from what a subscriber has been told to what an [`OwnerCache`] holds.
+/// A change in an [`OwnerCache`]. A slow subscriber may see several merged into one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OwnerChange {
@@ -114,7 +114,7 @@ impl OwnerCache {
         self.cache.catch_up().await
     }
 
-    /// Whether it can be believed now.
+    /// Whether it is loading, live or stale.
     pub fn status(&self) -> Status {
         self.cache.status()
     }

@@ -74,8 +74,8 @@ impl Shards {
         }
     }
 
-    /// How long work may take to return once it is [asked to](Shard::draining), before it is dropped.
-    /// The default is 20 s.
+    /// How long work may take to return once it is [asked to](Shard::draining), before its future is
+    /// dropped. The default is 20 s.
     pub fn drain_limit(self, limit: Duration) -> Self {
         Self { drain_limit: limit, ..self }
     }
@@ -97,8 +97,11 @@ impl Shards {
     /// Joins the fleet as `id`, and runs `work` in a task of its own for each shard that it is given.
     /// It returns only with an error: [`run_until`](Self::run_until) can shut down gracefully.
     ///
-    /// A shard is released when its work returns. If the shard is lost, its work is dropped where it
-    /// waits, but threads and tasks that it started go on: give each a clone of the [`Shard`] to watch.
+    /// A shard is released when its work returns. If the shard is lost, the future of its work is
+    /// dropped, but threads and tasks that it started go on: give each a clone of the [`Shard`] to watch.
+    ///
+    /// Each shard calls `work` anew, so clone what it needs inside the closure, before the `async move`
+    /// block. It returns `()` or `Result<(), WorkError>`: see [`WorkOutput`].
     ///
     /// Work that ends before it is asked to is started again with a new token, after a pause of about
     /// 100 ms. Errors and panics in a row make that grow to 10 s.

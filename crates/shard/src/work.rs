@@ -6,7 +6,7 @@ use std::ops::Deref;
 use tokio_util::sync::CancellationToken;
 use zk_recipes_core::{Hold, LossReason};
 
-/// One stretch of owning a shard. It has all the methods of its [`Hold`].
+/// A shard that this member owns, until it is released or lost. It has all the methods of its [`Hold`].
 ///
 /// Clone it into any task that the work starts. A clone does not keep the shard: that is released when
 /// the work returns, and every clone then says that it is no longer held.
@@ -18,7 +18,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Its number, from zero up to the count.
+    /// Its number, in `0..count`.
     pub fn index(&self) -> u32 {
         self.index
     }
@@ -79,9 +79,9 @@ impl WorkOutput for Result<(), WorkError> {
 pub enum WorkEnd {
     /// It returned while the shard was held.
     Finished,
-    /// It was dropped at the [drain limit](crate::Shards::drain_limit).
+    /// Its future was dropped at the [drain limit](crate::Shards::drain_limit).
     Stopped,
-    /// It was dropped because the shard was lost.
+    /// Its future was dropped because the shard was lost.
     Lost(LossReason),
     /// It returned this error.
     Failed(WorkError),
@@ -93,7 +93,9 @@ impl fmt::Display for WorkEnd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Finished => f.write_str("the work finished"),
-            Self::Stopped => f.write_str("the work did not drain in time, and was stopped"),
+            Self::Stopped => {
+                f.write_str("the work did not drain in time, so its future was dropped")
+            }
             Self::Lost(reason) => write!(f, "the shard was lost: {reason}"),
             Self::Failed(error) => write!(f, "the work failed: {error}"),
             Self::Panicked(message) => write!(f, "the work panicked: {message}"),

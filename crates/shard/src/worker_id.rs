@@ -45,8 +45,8 @@ const OPERATION: &str = "take a worker id at";
 ///
 /// # On the server
 ///
-/// Each holder has an ephemeral node `<path>/held/_c_<uuid>-<number>` with its client's identity.
-/// Claimants that have met wait in a mutex at `<path>/turn`. Nothing stays when all have gone.
+/// Each holder has an ephemeral node `<path>/held/_c_<uuid>-<number>` with its client's identity. Callers
+/// that have raced for a number wait in a mutex at `<path>/turn`. Nothing stays when all have gone.
 #[derive(Clone, Debug)]
 #[doc(alias = "snowflake")]
 pub struct WorkerIds {
@@ -108,7 +108,7 @@ impl WorkerIds {
     ///
     /// # Errors
     ///
-    /// `Timeout`.
+    /// `Timeout` if all are still taken, and `Unavailable` if ZooKeeper does not answer.
     pub async fn acquire_timeout(&self, limit: Duration) -> Result<WorkerId> {
         if !limit.is_zero() {
             return within(&self.client, limit, OPERATION, &self.path, self.acquire()).await;

@@ -65,7 +65,7 @@ impl Default for SimulationBuilder {
 }
 
 impl SimulationBuilder {
-    /// What all chance is drawn from; 0 by default.
+    /// The seed of every random choice; 0 by default.
     pub fn seed(mut self, seed: u64) -> Self {
         self.0.seed = seed;
         self
@@ -89,7 +89,7 @@ impl SimulationBuilder {
         self
     }
 
-    /// `syncLimit`: for how many ticks a leader and a follower bear each other's silence; 5 by default.
+    /// `syncLimit`: after how many ticks of silence a leader and a follower disconnect; 5 by default.
     pub fn sync_limit(mut self, ticks: u16) -> Self {
         self.0.sync_limit = ticks.into();
         self

@@ -30,7 +30,7 @@
 //! # Replay
 //!
 //! The seed decides every delay, every election, the client's random numbers, and the order in which
-//! ready tasks run. Your own code must not add chance of its own:
+//! ready tasks run. Your own code must not add randomness of its own:
 //!
 //! - Start tasks with [`Process::spawn`], not `tokio::spawn`.
 //! - Write `biased;` in each `tokio::select!`.

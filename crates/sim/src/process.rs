@@ -64,7 +64,8 @@ impl Process {
         self.builder().connect().await
     }
 
-    /// Starts a task that freezes and dies with the process. Its output is `None` if it was killed.
+    /// Starts a task that freezes and dies with the process. Awaiting the handle gives
+    /// `Ok(Some(output))`, or `Ok(None)` if the process was killed.
     pub fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
@@ -114,7 +115,8 @@ impl Process {
         self.with(|world, id| world.plan_loss(id, op, Loss::Reply));
     }
 
-    /// Ends all of its sessions, as [`Simulation::expire_session`](crate::Simulation::expire_session) does.
+    /// Ends all of its sessions without waiting for their timeout, so a rival can get a lock before its
+    /// holder knows, as [`Simulation::expire_session`](crate::Simulation::expire_session) does.
     pub fn expire_sessions(&self) {
         self.with(|world, id| {
             world.sessions_of(id).into_iter().for_each(|id| world.force_expiry(id))

@@ -69,8 +69,8 @@ impl Simulation {
 
     /// Has the leader end a session now, or as soon as there is one.
     ///
-    /// Like deleting its nodes by hand, this skips the timeout that leases rely on. To test that a
-    /// holder stops before its rival starts, use [`Link::silence`].
+    /// Like deleting its nodes by hand, this skips the timeout that leases rely on. To test that a hold
+    /// ends before its rival's begins, use [`Link::silence`].
     pub fn expire_session(&self, id: impl Into<i64>) {
         let id = id.into();
         self.0.with(|world| world.force_expiry(id));

@@ -129,15 +129,17 @@ impl ClientBuilder {
 
     /// How long the servers keep a silent client's nodes; 10 s by default.
     ///
-    /// A dead holder's rival waits this long, and a live holder rides out more than a third of it
-    /// without a server. Servers keep it within their own limits, and a warning says when they do.
+    /// If a holder dies, the next in line waits about this long. A live holder keeps its lock through an
+    /// outage of up to a third of it. Servers keep it within their own limits, and a warning says when
+    /// they do.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.session_timeout = timeout;
         self
     }
 
-    /// How long [`connect`](Self::connect) waits for a connection, and how long into an outage calls
-    /// do; 10 s by default. After that they fail at once, unless a [policy](Self::retry_policy) is set.
+    /// How long [`connect`](Self::connect) waits for a connection; 10 s by default. Other calls wait too,
+    /// until an outage has lasted this long. After that they fail at once, unless a
+    /// [policy](Self::retry_policy) is set.
     pub fn connection_timeout(mut self, timeout: Duration) -> Self {
         self.connection_timeout = timeout;
         self
@@ -221,7 +223,7 @@ impl ClientBuilder {
     }
 
     /// Checks the options and returns at once, so that a service can start while ZooKeeper is away. The
-    /// client connects in the background, and what was made from it comes to life then.
+    /// client connects in the background, and the recipes made from it start to work once it has.
     ///
     /// Until then it is [`Suspended`](crate::ConnectionState::Suspended), and calls behave as in any
     /// outage. Refused credentials or a refused namespace close it for good: calls then give that error,

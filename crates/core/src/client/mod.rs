@@ -137,9 +137,10 @@ impl<S: Scope> Client<S> {
     /// Ends every hold, watch and call of this client and its clones, and frees its ephemeral nodes
     /// at once. Later calls fail with [`Closed`](ErrorKind::Closed).
     ///
-    /// In an outage it waits as [`recipe::confirm`](crate::recipe::confirm) does. The nodes then go when
-    /// the session expires, and a warning and [`health`](Self::health) say so.
-    /// Dropping the last clone, and all that was made from it, closes in the background.
+    /// In an outage it waits until the client has been cut off for its connection timeout or its session
+    /// timeout, whichever is shorter. The nodes then go when the session expires, and a warning and
+    /// [`health`](Self::health) say so. Dropping the last clone, and all that was made from it, closes in
+    /// the background.
     pub async fn close(&self) {
         self.status().end(Error::new(ErrorKind::Closed, "", ""));
         self.shared.closing.cancel();

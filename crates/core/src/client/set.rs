@@ -22,7 +22,7 @@ impl<S: Scope> Client<S> {
         Set { client: self.clone(), path: path.to_owned(), data, version: None, idempotent: false }
     }
 
-    /// Replaces a node's ACL, if a `version` is given only while its `aversion` is that.
+    /// Replaces a node's ACL. If a `version` is given, the node's `aversion` must match it.
     ///
     /// # Errors
     ///

@@ -16,7 +16,7 @@ use crate::types::{Error, ErrorKind, LossReason, Result, unless};
 /// [`Hold`].
 ///
 /// If the hold is lost while its session lives on, rivals wait until the guard is dropped, or for one
-/// more session timeout, so that the work has time to stop.
+/// more session timeout, so that threads and tasks have time to notice the loss.
 ///
 /// It cannot be cloned. Give other tasks its [`hold`](Self::hold).
 ///
@@ -62,8 +62,8 @@ impl HoldOptions {
 impl<K> Guard<K> {
     forbid_clone!();
 
-    /// For recipes: turns nodes that have won into a guard. If the session's lease is stale, a
-    /// quorum has to renew it first.
+    /// For recipes: makes a guard of the nodes that have won the lock or election. If the session's lease
+    /// is stale, a quorum has to renew it first.
     ///
     /// # Errors
     ///
@@ -92,8 +92,8 @@ impl<K> Guard<K> {
         self.hold.clone()
     }
 
-    /// Runs `work` and then releases. If the hold is lost first, `work` is dropped where it waits.
-    /// Threads and tasks that it started go on: give them the [`Hold`].
+    /// Runs `work` and then releases. If the hold is lost first, the future of `work` is dropped. Threads
+    /// and tasks that it started go on: give them the [`Hold`].
     ///
     /// # Errors
     ///

@@ -145,8 +145,8 @@ impl fmt::Debug for OwnedNode {
 
 /// # Owned nodes
 impl Session {
-    /// Creates `parent/_c_<uuid>-<name><number>`. The request is queued at the first poll, so a read
-    /// that is joined after it travels in the same flight.
+    /// Creates `parent/_c_<uuid>-<name><number>`. The request is queued at the first poll, so a read that
+    /// follows it in a `join!` shares its round trip.
     pub async fn create_sequential(
         &self,
         parent: &str,

@@ -53,7 +53,7 @@ pub async fn confirm_removal(
     confirm(client, operation, path, removal).await
 }
 
-/// Gives an `attempt` that waits for rivals the time that the caller allows, by the client's clock.
+/// Runs `attempt` for up to `limit`, by the client's clock. Use it for calls that wait for rivals.
 ///
 /// # Errors
 ///
@@ -96,9 +96,10 @@ pub async fn within<T>(
     Err(unavailable(client, operation, path))
 }
 
-/// Gives an `attempt` that waits for no rival, only for servers, the client's connection timeout,
-/// less the time that it has been cut off already. It gets more for as long as the server goes on
-/// answering, so that a long job, or one that waits behind other callers, is not cut short.
+/// Runs an `attempt` that waits only for servers, and not for rivals. Its limit is the connection
+/// timeout, less the time that the client has been cut off already. That is extended for as long as the
+/// server goes on answering, so that a long job, or one that waits behind other callers, is not cut
+/// short.
 ///
 /// # Errors
 ///

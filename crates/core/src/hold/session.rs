@@ -63,8 +63,9 @@ impl Session {
         self.state().locals.find_or_make(key)
     }
 
-    /// Makes the server catch up with its leader before it answers reads that are joined after this.
-    /// Unlike [`Client::sync`] it writes nothing, and so a leader that has been replaced answers it too.
+    /// Makes the server catch up with its leader before it answers reads that are sent after this, as
+    /// later in the same `join!`. Unlike [`Client::sync`] it writes nothing, and so a leader that has
+    /// been replaced answers it too.
     pub async fn catch_up(&self) -> Result<()> {
         let sync = |connection: Connection| async move { connection.sync(Priority::Normal).await };
         self.attempts("sync", "").read(sync).await
@@ -93,7 +94,7 @@ impl Session {
         unless(ErrorKind::NoNode, self.attempts("watch", path).read(request).await)
     }
 
-    /// Waits until `condition` makes something of the node's stat, which is `None` while it is absent.
+    /// Waits until `condition` returns `Some` for the node's stat, which is `None` while it is absent.
     pub async fn wait_for_node<T>(
         &self,
         path: &str,
@@ -112,7 +113,7 @@ impl Session {
         }
     }
 
-    /// Waits until `condition` makes something of the node's data.
+    /// Waits until `condition` returns `Some` for the node's data.
     ///
     /// # Errors
     ///
@@ -131,7 +132,7 @@ impl Session {
         Err(Error::new(ErrorKind::NoNode, "watch", path))
     }
 
-    /// Waits until `condition` makes something of the names of the node's children.
+    /// Waits until `condition` returns `Some` for the names of the node's children.
     ///
     /// # Errors
     ///

@@ -15,7 +15,7 @@ use crate::session::Fault;
 use crate::transport::Write;
 use crate::types::{Error, ErrorKind, LossReason, Outcome, Result, path};
 
-/// Marks a [`Hold`] that nobody shares, and that so has a fencing token.
+/// Marks a [`Hold`] that nobody shares. It has a fencing token.
 #[derive(Debug)]
 pub enum Exclusive {}
 
@@ -47,7 +47,7 @@ impl fmt::Display for FencingToken {
     }
 }
 
-/// Where a [`Hold`] stands.
+/// Whether a [`Hold`] is still held, and whether it is connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldState {
     /// Held, and connected.
@@ -116,7 +116,8 @@ impl<K> Hold<K> {
         self.state.ending(margin).await;
     }
 
-    /// Runs `work`, and drops it when the hold is lost. The lease is checked before each poll.
+    /// Runs the future `work`, and drops it if the hold is lost. The lease is checked before each poll.
+    /// Threads and tasks that it started go on: give them a clone of the hold.
     ///
     /// # Errors
     ///

@@ -181,7 +181,7 @@ impl SupervisorTask {
     }
 
     /// Servers that restart revive a session that we gave up, and its nodes would block others for a
-    /// whole timeout. So it is closed as soon as its holders have stopped.
+    /// whole timeout. So it is closed as soon as its holds have ended.
     fn close_abandoned(&self, session: Arc<SessionState>, connection: &Connection) {
         let (settings, endpoint) = (Arc::clone(&self.status.settings), connection.endpoint.clone());
         connection.session.runtime.spawn(async move {

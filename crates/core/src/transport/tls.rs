@@ -16,8 +16,8 @@ use crate::types::{CodecError, Error, ErrorKind, Result};
 /// Under TLS 1.3 a server objects to a client's certificate only after the handshake.
 const LATE_OBJECTION: Duration = Duration::from_secs(1);
 
-/// Whom to trust, and for mutual TLS who to be. A server's certificate must name the host that the
-/// connect string gives for it.
+/// The certificate authorities to trust, and for mutual TLS the client's own certificate. A server's
+/// certificate must name the host that the connect string gives for it.
 ///
 /// ```no_run
 /// use std::fs::read_to_string;

@@ -11,7 +11,8 @@
 
 use super::{Error, ErrorKind, Result};
 
-/// The path of the child of `parent` that is called `name`. Use it for text from outside.
+/// The path of the child of `parent` that is called `name`. It refuses text that is not one name; to
+/// accept any text, use [`escape`].
 ///
 /// # Errors
 ///
@@ -74,7 +75,7 @@ pub fn unescape(name: &str) -> Result<String> {
     })
 }
 
-/// Like [`child`], without the check, for a name that the server listed.
+/// Like [`child`], without the check, for a name that the server listed or that [`escape`] made.
 pub fn join(parent: &str, name: &str) -> String {
     [if parent == "/" { "" } else { parent }, "/", name].concat()
 }

@@ -18,11 +18,11 @@ pub(crate) type Delays = Box<dyn Iterator<Item = Duration> + Send>;
 /// let builder = Client::builder().hosts("zk1:2181").retry_policy(patient);
 /// ```
 ///
-/// A policy never decides *what* is retried. Reads are, and so are writes that were not sent or
-/// cannot be applied twice. Reconnecting, cleaning up and waiting for a lock never give up, whatever
-/// the policy says. The default is three retries, from 100 ms, and none once the client has been cut
-/// off for its [connection timeout](crate::ClientBuilder::connection_timeout). Any other policy goes
-/// on through its pauses then.
+/// A policy never decides *what* is retried. Reads are, and so are writes that were not sent or cannot be
+/// applied twice. Reconnecting, cleaning up and waiting for a lock never give up, whatever the policy
+/// says. The default is three retries, from 100 ms, and none once the client has been cut off for its
+/// [connection timeout](crate::ClientBuilder::connection_timeout). A policy that you set is followed to
+/// its end, however long the outage.
 #[derive(Clone)]
 #[doc(
     alias = "ExponentialBackoffRetry",

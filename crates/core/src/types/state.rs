@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Error, ErrorKind};
 
-/// Where a [`Client`](crate::Client) stands with its servers.
+/// The state of a [`Client`](crate::Client)'s connection.
 ///
 /// It says nothing about who holds a lock: a server that is cut off from its quorum keeps its
 /// clients connected. Ask the [`Hold`](crate::Hold) for that.
@@ -61,7 +61,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether calls go through and watches are fed. Do not make a service's readiness depend on
+    /// Whether calls go through and watches get their events. Do not make a service's readiness depend on
     /// this if it can serve from its caches, or an outage takes all its replicas out at once.
     pub fn is_ready(&self) -> bool {
         self.state.is_connected()

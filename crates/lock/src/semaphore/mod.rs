@@ -116,7 +116,8 @@ impl Semaphore {
         acquire::try_once(&self.request(permits)?).await
     }
 
-    /// Waits up to `limit` for this many permits, and then fails with `Timeout`.
+    /// Waits up to `limit` for this many permits, and then fails with `Timeout`, or with `Unavailable` if
+    /// ZooKeeper does not answer.
     pub async fn acquire_timeout(&self, permits: usize, limit: Duration) -> Result<Guard<Shared>> {
         acquire::wait_for(&self.request(permits)?, limit).await
     }

@@ -98,7 +98,7 @@ async fn a_shard_moves_when_it_has_drained_and_holds_up_no_other() -> Result<()>
 }
 
 #[tokio::test]
-async fn work_that_will_not_drain_is_stopped() -> Result<()> {
+async fn work_that_will_not_drain_is_dropped() -> Result<()> {
     let (rig, fleet) = (Rig::new().await?, Fleet::default());
     let (stubborn, reports) =
         reporting(shards(&rig, 2).await?.drain_limit(Duration::from_millis(50)));
@@ -106,7 +106,10 @@ async fn work_that_will_not_drain_is_stopped() -> Result<()> {
     fleet.until(&[("a", 2)]).await?;
     let _b = fleet.join(shards(&rig, 2).await?, "b");
     fleet.until(&[("a", 1), ("b", 1)]).await?;
-    assert_eq!(*reports.lock().unwrap(), ["1: the work did not drain in time, and was stopped"]);
+    assert_eq!(
+        *reports.lock().unwrap(),
+        ["1: the work did not drain in time, so its future was dropped"]
+    );
     a.leave().await?;
     fleet.until(&[("b", 2)]).await
 }
