@@ -23,7 +23,7 @@ const ROWS: [(&str, Cycle); 6] = [
     ("A mutex each, on their own keys", Cycle::NewKey),
     ("One counter", Cycle::Counter),
 ];
-const LIMIT: Duration = Duration::from_secs(120);
+const LIMIT: Duration = Duration::from_secs(240);
 
 pub async fn run(bed: &Bed, table: &mut Table) {
     let sizes = bed.scale.sizes(&[1000, 10_000, 100_000]);

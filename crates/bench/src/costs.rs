@@ -46,7 +46,7 @@ pub async fn leases(bed: &Bed, table: &mut Table) -> Result<()> {
     table.header(
         "Clients | Locks each | Writes a second | Requests a second | Server CPU | Holds lost",
     );
-    let rows = [(1, 1000), (1000, 1), (10_000, 1)];
+    let rows = [(1, 1000), (1000, 1), (3000, 1)];
     for (clients, locks_each) in rows.into_iter().filter(|row| bed.scale.allows(row.0)) {
         let path = bed.new_node().await?;
         let clients = ours::connect(&bed.hosts(), bed.scale.sized(clients)).await?;

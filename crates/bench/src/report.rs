@@ -120,14 +120,15 @@ impl fmt::Display for Row {
 
 /// A bar for each ratio, on a logarithmic scale that starts from parity.
 pub fn chart(rows: &[Row]) -> String {
-    let (x_of, height) = (|ratio: f64| 390.0 + 130.0 * ratio.log10(), rows.len() * 24 + 64);
+    let (x_of, height) =
+        (|ratio: f64| 370.0 + 100.0 * ratio.clamp(0.2, 20_000.0).log10(), rows.len() * 24 + 64);
     let mut svg = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" font-family="sans-serif" font-size="13">
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="880" height="{height}" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="white"/>
 <text x="10" y="22" font-weight="bold">Times as fast as Curator (logarithmic scale)</text>
 "#
     );
-    for tick in [1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0] {
+    for tick in [1.0, 2.0, 5.0, 10.0, 100.0, 1000.0, 10_000.0] {
         let (x, bottom) = (x_of(tick).round(), height - 24);
         svg += &format!("<path d=\"M{x} 34V{bottom}\" stroke=\"gainsboro\"/>");
         svg += &format!(

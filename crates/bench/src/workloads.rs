@@ -173,7 +173,7 @@ impl Job {
 
 /// One task on the delayed link, for three rounds.
 const fn row(name: &'static str, target: f64, job: Job) -> Workload {
-    let sizes = Sizes { sessions: 1, tasks: 1, size: 0, millis: 500 };
+    let sizes = Sizes { sessions: 1, tasks: 1, size: 0, millis: 400 };
     Workload { name, target, job, sizes, is_delayed: true, rounds: 3, warms_up: false }
 }
 
