@@ -105,7 +105,8 @@ async fn late_creates_are_removed(ensemble: &TestEnsemble, admin: &Client) -> Re
 
     observer.link().hold(Direction::ToServer);
     let moving = async {
-        eventually("both creates are sent", async || near.requests(Op::Create) == 2).await?;
+        // Each lock sends the create of its parent too.
+        eventually("both creates are sent", async || near.requests(Op::Create) == 4).await?;
         far.heal();
         eventually("it leaves the observer", async || far.requests(Op::Create) > 0).await?;
         near.cut();
