@@ -66,6 +66,28 @@ async fn a_cache_on_3_4_is_not_live_while_its_watches_are_being_set_again() -> R
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_that_arrives_with_a_later_heartbeat_does_not_count_as_new() -> Result<()> {
+    let sim = Simulation::start()?;
+    let (writer, reader) = (sim.process("writer").connect().await?, sim.process("reader"));
+    let cache = TreeCache::<String>::new(&reader.connect().await?, "/tree")?;
+    cache.ready().await?;
+
+    // The session timeout is 10 s, and the cache's first heartbeat is due after 2.5 s.
+    sleep(Duration::from_secs(1)).await;
+    reader.link().reversed().stall();
+    writer.create("/tree", "").await?;
+    sleep(Duration::from_millis(1600)).await;
+    reader.freeze();
+    reader.link().reversed().release();
+    sleep(Duration::from_secs(2)).await;
+    reader.link().stall();
+    reader.thaw();
+    sleep(Duration::from_millis(1500)).await;
+    assert_eq!((cache.snapshot().len(), cache.status()), (0, Status::Stale));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cache_that_cannot_keep_up_says_so_and_shows_its_progress() -> Result<()> {
     const NODES: usize = 3_000;
     let sim = Simulation::start()?;

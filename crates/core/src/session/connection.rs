@@ -42,6 +42,8 @@ pub(crate) struct ConnectionInfo {
     pub(super) large_write_turn: tokio::sync::Mutex<()>,
     /// When the latest request was sent that has been to the leader and back.
     pub(super) synced_at: Mutex<Instant>,
+    /// When the latest burst of events began to arrive, and what `synced_at` was then.
+    pub(super) burst: Mutex<Option<(Instant, Instant)>>,
     pub(super) last_poll: Mutex<Instant>,
     /// When a request other than a heartbeat was last answered.
     pub(super) answered_at: Mutex<Option<Instant>>,
@@ -167,7 +169,21 @@ impl ConnectionInfo {
 
     /// Every change that the leader had made before this time has been reported to the connection's watches.
     pub(crate) fn synced_at(&self) -> Instant {
-        *lock(&self.synced_at)
+        self.fresh_burst().unwrap_or_else(|| *lock(&self.synced_at))
+    }
+
+    /// Takes note that an event has arrived.
+    pub(super) fn note_event(&self) {
+        if self.fresh_burst().is_none() {
+            *lock(&self.burst) = Some((self.session.runtime.now(), *lock(&self.synced_at)));
+        }
+    }
+
+    /// Events that were held up arrive together with the reply to a much later sync, which would make them
+    /// look new. So that reply counts only once their readers have had a moment to take them.
+    fn fresh_burst(&self) -> Option<Instant> {
+        let (began, synced_at) = (*lock(&self.burst))?;
+        (self.session.runtime.now() - began < self.session.timeout / 50).then_some(synced_at)
     }
 
     /// Whether it has answered a caller within `period`.

@@ -81,6 +81,7 @@ pub(super) fn start(opened: Opened) -> Connection {
         largest_quick_write: 0.into(),
         large_write_turn: Default::default(),
         synced_at: Mutex::default(),
+        burst: Mutex::default(),
         last_poll: Mutex::new(runtime.now()),
         answered_at: Mutex::default(),
         ended: CancellationToken::new(),
@@ -285,6 +286,7 @@ impl ConnectionTask {
     }
 
     fn fire(&mut self, watch: WatchId, kind: EventKind, path: String) {
+        self.info.note_event();
         if let Some(Listener::Persistent(listener)) = self.listeners.get(&watch) {
             let _ = listener.send(match kind {
                 EventKind::Created => WatchEvent::Created(path),
