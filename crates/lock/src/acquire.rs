@@ -63,5 +63,10 @@ async fn on_any_session<L: Acquire>(lock: &L, mode: Mode) -> Result<Option<L::Gu
         // On the heap, so that callers' futures stay small.
         Box::pin(lock.attempt(session, mode).instrument(span))
     };
-    client.on_live_session(attempt).await
+    // An error that came before any attempt, such as `Closed`, has no path yet.
+    let name = |error: Error| match error.path() {
+        "" => error.during(OPERATION, path),
+        _ => error,
+    };
+    client.on_live_session(attempt).await.map_err(name)
 }

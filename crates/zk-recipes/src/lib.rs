@@ -50,6 +50,32 @@
 //!
 //! `lock`, `leader` and `cache` are on by default. Searching for a Curator class finds its counterpart.
 //!
+//! Recipes combine. This worker drains one queue for each shard that it is given, and follows a setting:
+//!
+//! ```
+//! # #[cfg(all(feature = "queue", feature = "shard"))] mod example {
+//! use zk_recipes::shard::{Shard, Shards};
+//! use zk_recipes::{Client, Result, cache::NodeCache, queue::Queue};
+//!
+//! async fn work(client: Client, id: String, shutdown: impl Future) -> Result<()> {
+//!     let greeting = NodeCache::<String>::new(&client, "/config/greeting")?;
+//!     let shards = Shards::new(&client, "/fleet", 16);
+//!     shards.run_until(id, shutdown, move |shard: Shard| {
+//!         let jobs = Queue::<String>::new(&client, format!("/jobs/{}", shard.index()));
+//!         let greeting = greeting.clone();
+//!         async move {
+//!             jobs.consumer().run_until(shard.draining(), async |job, _hold| {
+//!                 let greeting = greeting.get().ok_or("no greeting is set")?;
+//!                 println!("{greeting}, {}", job.value);
+//!                 Ok::<_, &str>(()) // after an error, the job comes back later
+//!             }).await?;
+//!             Ok(())
+//!         }
+//!     }).await
+//! }
+//! # }
+//! ```
+//!
 //! # What all of them promise
 //!
 //! 1. **Never two holders.** A [`Hold`] ends before ZooKeeper can grant a rival, whatever is
