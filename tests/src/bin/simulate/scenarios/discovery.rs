@@ -17,7 +17,7 @@ use crate::plot::eventually;
 use crate::run::{Run, one_in};
 use crate::worker::Worker;
 
-async fn delete_by_hand(parent: Arc<&'static str>, worker: Worker) -> Result<()> {
+async fn delete_by_hand(parent: Arc<String>, worker: Worker) -> Result<()> {
     if one_in(4) {
         let path = format!("{parent}/w{}", fastrand::usize(..worker.run.settings.workers));
         worker.note(format_args!("deletes {path}"));
@@ -64,7 +64,7 @@ impl Scenario for Services {
     fn start(self: Arc<Self>, worker: &Worker) {
         worker.keep("register", &self, Self::register);
         worker.keep("provider", &self, Self::provide);
-        worker.repeat("delete", &Arc::new("/services/api"), delete_by_hand);
+        worker.repeat("delete", &Arc::new("/services/api".into()), delete_by_hand);
     }
 
     fn check_settled<'a>(&'a self, run: &'a Arc<Run>) -> BoxFuture<'a, Result<()>> {
@@ -108,7 +108,7 @@ impl Group {
 impl Scenario for Group {
     fn start(self: Arc<Self>, worker: &Worker) {
         worker.keep("group", &self, Self::join);
-        worker.repeat("delete", &Arc::new("/group"), delete_by_hand);
+        worker.repeat("delete", &Arc::new("/group".into()), delete_by_hand);
     }
 
     fn check_settled<'a>(&'a self, run: &'a Arc<Run>) -> BoxFuture<'a, Result<()>> {
