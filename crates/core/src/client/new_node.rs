@@ -93,7 +93,8 @@ impl NewNode {
             self.parents == Parents::Containers && is_below_namespace(config, parent);
         let seen = &connection.session.seen_parents;
         let mut parent_reply = None;
-        let reply = if is_container && !seen.is_likely_there(parent) {
+        let is_likely_absent = self.mode.is_ephemeral() && !seen.is_likely_there(parent);
+        let reply = if is_container && is_likely_absent {
             // Both are sent or neither, since a container that never gets a child is never removed.
             *has_sent_parents = true;
             let first = connection.send_withdrawable(self.parent(config, connection, parent));

@@ -2,7 +2,7 @@ use zk_recipes::lock::Mutex;
 use zk_recipes_sim::Simulation;
 
 #[tokio::test(start_paused = true)]
-async fn a_holder_stops_before_its_rival_starts() -> Result<(), Box<dyn std::error::Error>> {
+async fn a_hold_ends_before_its_rival_gets_the_lock() -> Result<(), Box<dyn std::error::Error>> {
     let sim = Simulation::start()?;
     let (holder, rival) = (sim.process("holder"), sim.process("rival"));
     let held = Mutex::new(&holder.connect().await?, "/jobs").lock().await?;
