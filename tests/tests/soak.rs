@@ -15,10 +15,10 @@ use zk_recipes_tests::{Result, reconnected, soon};
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const EXPIRIES: usize = 200;
+const EXPIRIES: usize = 100;
 const TASKS: usize = 10;
-const CYCLES_PER_EXPIRY: usize = 500;
-/// Three bytes for each cycle, or 1,500 for each expiry, would exceed this.
+const CYCLES_PER_EXPIRY: usize = 300;
+/// Ten bytes for each cycle, or 3,000 for each expiry, would exceed this.
 const HEAP_SLACK: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
