@@ -51,6 +51,12 @@ pub fn spawn<T: Send + 'static>(
     client.runtime().spawn(work)
 }
 
+/// The `T` that all users of this client share under `key`, which is made if nobody has it now. Unlike
+/// that of [`Session::local`], it outlasts sessions.
+pub fn local<T: Default + Send + Sync>(client: &Client<impl Scope>, key: &str) -> Local<T> {
+    client.locals().find_or_make(key)
+}
+
 /// The time on the client's clock, which runs on while the machine is suspended.
 pub fn now(client: &Client<impl Scope>) -> Instant {
     client.runtime().now()

@@ -43,7 +43,7 @@ pub use self::set::Set;
 pub use self::subtree::{Subtree, SubtreeNode};
 pub use self::transaction::Transaction;
 use self::watch_session::WatchSession;
-use crate::session::{Role, Status, Supervisor};
+use crate::session::{Locals, Role, Status, Supervisor};
 use crate::transport::Runtime;
 use crate::types::{ConnectionState, Error, ErrorKind, Health, Result, Updates};
 
@@ -72,6 +72,7 @@ struct Shared {
     main: Supervisor,
     watches: OnceLock<WatchSession>,
     combiners: combiner::Combiners,
+    locals: Locals,
     closing: CancellationToken,
     _close_when_dropped: DropGuard,
 }
@@ -126,6 +127,7 @@ impl Client {
             main,
             watches: OnceLock::new(),
             combiners: Default::default(),
+            locals: Locals::default(),
             closing,
             _close_when_dropped,
         };
@@ -182,6 +184,10 @@ impl<S: Scope> Client<S> {
 
     pub(crate) fn runtime(&self) -> &Runtime {
         self.config().runtime()
+    }
+
+    pub(crate) fn locals(&self) -> &Locals {
+        &self.shared.locals
     }
 
     /// Where the main session stands.

@@ -1,4 +1,4 @@
-//! State that the tasks of one session share by a key, and that exists only while one of them uses it.
+//! State that the tasks of one client or session share by a key, and that exists only while one of them uses it.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ type Entries = HashMap<TypeId, HashMap<Arc<str>, Weak<dyn Any + Send + Sync>>>;
 #[derive(Clone, Default)]
 pub(crate) struct Locals(Arc<Mutex<Entries>>);
 
-/// A handle on a `T` that the tasks of one session share, from
+/// A handle on a `T` that tasks share, from [`local`](crate::recipe::local) or
 /// [`Session::local`](crate::recipe::Session::local). The `T` is dropped with its last handle.
 pub struct Local<T: 'static>(Arc<Entry<T>>);
 

@@ -36,6 +36,7 @@ pub(crate) use self::ensemble::Members;
 pub(crate) use self::fault::{Answer, Fault};
 pub(crate) use self::lease::Epoch;
 pub use self::locals::Local;
+pub(crate) use self::locals::Locals;
 pub(crate) use self::path_counts::Counted;
 pub(crate) use self::requests::{committed, created};
 pub(crate) use self::state::SessionState;
