@@ -1,7 +1,8 @@
 //! The settings of a simulation, and the checks that it makes before it starts.
 
 use std::fmt;
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Simulation;
 use crate::driver::Driver;
@@ -9,6 +10,9 @@ use crate::model::Settings;
 
 const MAX_SERVERS: usize = 9;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// It is read once, so that a program's simulations of one seed agree in their timestamps too.
+static FIRST_USE: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
 
 /// The version of ZooKeeper that the servers behave like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,7 +56,12 @@ impl Default for SimulationBuilder {
     fn default() -> Self {
         Self(Settings {
             seed: 0,
-            servers: 3,
+            voters: 3,
+            observers: 0,
+            has_local_sessions: false,
+            expiry_delay: Duration::ZERO,
+            drops_notes: false,
+            start_time: whole_seconds(*FIRST_USE),
             version: Version::V3_9,
             tick: Duration::from_secs(2),
             sync_limit: 5,
@@ -71,9 +80,43 @@ impl SimulationBuilder {
         self
     }
 
-    /// How many servers there are, from 1 to 9; 3 by default.
+    /// How many servers vote, from 1 to 9; 3 by default.
     pub fn servers(mut self, count: usize) -> Self {
-        self.0.servers = count;
+        self.0.voters = count;
+        self
+    }
+
+    /// How many observers there are besides, up to 9; none by default. Each is served by a follower, as with
+    /// `observerMasterPort`, so they need at least three servers that vote.
+    pub fn observers(mut self, count: usize) -> Self {
+        self.0.observers = count;
+        self
+    }
+
+    /// `localSessionsEnabled` together with `localSessionsUpgradingEnabled`; off by default.
+    pub fn local_sessions(mut self, is_on: bool) -> Self {
+        self.0.has_local_sessions = is_on;
+        self
+    }
+
+    /// The leader marks the sessions that are due one by one. With this, a session's turn comes between half
+    /// this long and this long after its tick, as when thousands are due together. It is zero by default.
+    pub fn expiry_delay(mut self, longest: Duration) -> Self {
+        self.0.expiry_delay = longest;
+        self
+    }
+
+    /// Whether followers fail to report some requests to the leader, though never two in a row of one
+    /// connection. A real follower can lose one that falls in the instant of a report. It is off by default.
+    pub fn drop_notes(mut self, is_on: bool) -> Self {
+        self.0.drops_notes = is_on;
+        self
+    }
+
+    /// The time of day at the start, to the second. By default it is the system's, so set it if a seed has to
+    /// give the same timestamps in every run of the program.
+    pub fn start_time(mut self, time: SystemTime) -> Self {
+        self.0.start_time = whole_seconds(time);
         self
     }
 
@@ -127,8 +170,19 @@ impl SimulationBuilder {
     /// If an option is out of range, or this is not called on a tokio runtime whose time is paused.
     pub fn start(self) -> Result<Simulation, Error> {
         let settings = self.0;
-        if !(1..=MAX_SERVERS).contains(&settings.servers) {
+        if !(1..=MAX_SERVERS).contains(&settings.voters) {
             return Err(Error("the number of servers is not between 1 and 9"));
+        }
+        if settings.observers > MAX_SERVERS || (settings.observers > 0 && settings.voters < 3) {
+            return Err(Error("there can be up to 9 observers, and they need 3 servers that vote"));
+        }
+        if settings.version == Version::V3_4
+            && (settings.observers > 0 || settings.has_local_sessions)
+        {
+            return Err(Error("ZooKeeper 3.4 has no local sessions and no ObserverMaster"));
+        }
+        if settings.expiry_delay > DAY {
+            return Err(Error("the expiry delay is over a day"));
         }
         if settings.sync_limit == 0 {
             return Err(Error("the sync limit is zero"));
@@ -152,6 +206,10 @@ impl SimulationBuilder {
             )),
         }
     }
+}
+
+fn whole_seconds(time: SystemTime) -> Duration {
+    Duration::from_secs(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
 }
 
 /// Tokio does not say, so this sees whether its clock stands still while the system's moves.

@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
@@ -21,6 +21,7 @@ use crate::scheduler::Scheduler;
 pub(crate) struct Driver {
     state: Mutex<State>,
     start: Instant,
+    start_time: SystemTime,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) runtime: Handle,
 }
@@ -35,6 +36,7 @@ impl Driver {
     pub(crate) fn start(settings: Settings, runtime: Handle) -> Arc<Self> {
         let driver = Arc::new(Self {
             scheduler: Scheduler::new(settings.seed),
+            start_time: UNIX_EPOCH + settings.start_time,
             state: Mutex::new(State { world: World::new(settings), alarm: None }),
             start: Instant::now(),
             runtime,
@@ -49,6 +51,10 @@ impl Driver {
         let _runtime = Handle::try_current().is_err().then(|| self.runtime.enter());
         let elapsed = self.start.elapsed();
         Duration::new(elapsed.as_secs(), elapsed.subsec_millis() * 1_000_000)
+    }
+
+    pub(crate) fn wall_clock(&self) -> SystemTime {
+        self.start_time + self.now()
     }
 
     /// Brings the model up to the present, and lets `act` read or change it.

@@ -21,10 +21,11 @@
 //!
 //! | Need | Use |
 //! |---|---|
-//! | A seed, a version of ZooKeeper, other ticks, a trace | [`SimulationBuilder`] |
+//! | A seed, a version of ZooKeeper, other ticks, observers, local sessions, a trace | [`SimulationBuilder`] |
 //! | Clients and tasks to freeze or kill, a lost reply, a clock that drifts | [`Process`] |
 //! | A link that is cut, slow or stalled one way | [`Link`] |
-//! | A server to crash, restart or freeze | [`Server`] |
+//! | A server to crash, restart, freeze or throttle | [`Server`] |
+//! | The time of day, as for a delay queue | [`Simulation::wall_clock`] |
 //! | To see what is really there | [`Simulation::tree`], [`Process::watches`], [`Process::traffic`] |
 //!
 //! # Replay
@@ -40,8 +41,8 @@
 //!
 //! # What is not simulated
 //!
-//! Observers, read-only servers, reconfiguration, quotas, throttling, slow disks, TLS, SASL, and ACL
-//! schemes other than `world`, `auth` and `digest`. Test those with `zk-recipes-testkit`.
+//! Observers that the leader serves, read-only servers, reconfiguration, quotas, slow disks, TLS, SASL, and
+//! ACL schemes other than `world`, `auth` and `digest`. Test those with `zk-recipes-testkit`.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 

@@ -143,7 +143,7 @@ impl Process {
     }
 
     fn servers(&self) -> std::ops::Range<usize> {
-        0..self.with(|world, _| world.settings.servers)
+        0..self.with(|world, _| world.settings.servers())
     }
 
     fn set_life(&self, life: Life) {

@@ -26,7 +26,7 @@ impl Server {
 
     /// The links from it to all the other servers.
     pub fn peer_link(&self) -> Link {
-        let others = (0..self.driver.with(|world| world.settings.servers))
+        let others = (0..self.driver.with(|world| world.settings.servers()))
             .filter(|other| *other != self.index)
             .map(|other| (Address::Server(self.index), Address::Server(other)));
         Link::new(&self.driver, others.collect())
@@ -50,6 +50,17 @@ impl Server {
     /// Lets a frozen server go on.
     pub fn thaw(&self) {
         self.driver.with(|world| world.thaw_server(self.index));
+    }
+
+    /// Makes it refuse this share of its clients' requests unread, from 0 to 1, as an overloaded server does
+    /// with `throttledOpWaitTime`. Pings and the removals of watches pass. ZooKeeper 3.4 never throttles.
+    pub fn throttle(&self, share: f64) {
+        self.driver.with(|world| world.throttle(self.index, share));
+    }
+
+    /// Whether it is one of the [observers](crate::SimulationBuilder::observers).
+    pub fn is_observer(&self) -> bool {
+        self.driver.with(|world| self.index >= world.settings.voters)
     }
 
     /// Whether it takes clients, which it does while it believes that it is part of a quorum.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::driver::Driver;
 use crate::{Error, Link, Peer, Process, Server, SimulationBuilder, Tree};
@@ -30,9 +30,9 @@ impl Simulation {
         Process::new(&self.0, name.into())
     }
 
-    /// All the servers, running or not.
+    /// All the servers, running or not. Observers come last.
     pub fn servers(&self) -> Vec<Server> {
-        let count = self.0.with(|world| world.settings.servers);
+        let count = self.0.with(|world| world.settings.servers());
         (0..count).map(|index| Server::new(&self.0, index)).collect()
     }
 
@@ -44,7 +44,7 @@ impl Simulation {
     /// The servers that believe that they follow a leader.
     pub fn followers(&self) -> Vec<Server> {
         let follows = |server: &Server| self.0.with(|world| world.is_following(server.index));
-        self.servers().into_iter().filter(follows).collect()
+        self.servers().into_iter().filter(|it| follows(it) && !it.is_observer()).collect()
     }
 
     /// The link between a process and a server, or between two servers.
@@ -79,6 +79,12 @@ impl Simulation {
     /// The true time since the start, which no process's clock need agree with.
     pub fn now(&self) -> Duration {
         self.0.now()
+    }
+
+    /// The time of day on all its machines. It starts at the [`start_time`](SimulationBuilder::start_time)
+    /// and runs ahead of the system's, so take due times from here.
+    pub fn wall_clock(&self) -> SystemTime {
+        self.0.wall_clock()
     }
 
     /// All that a quorum has committed. Taking it copies nothing.

@@ -4,7 +4,7 @@
 use std::future::{poll_fn, ready};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use tokio::time::Sleep;
 use zk_recipes_core::transport::{
@@ -14,7 +14,7 @@ use zk_recipes_core::transport::{
 
 use crate::driver::Driver;
 use crate::lock;
-use crate::model::{ProcessId, START_TIME, SocketId};
+use crate::model::{ProcessId, SocketId};
 
 /// The transport of all the clients of one process.
 pub(crate) struct SimTransport {
@@ -63,7 +63,7 @@ impl Transport for SimTransport {
     }
 
     fn wall_clock(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_millis(START_TIME.unsigned_abs()) + self.driver.now()
+        self.driver.wall_clock()
     }
 
     fn sleep(&self, duration: Duration) -> Sleep {

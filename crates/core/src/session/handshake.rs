@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::connection_task::{self, Opened};
-use super::lease::Proof;
+use super::lease::{Handshake, Proof, first_lease};
 use super::{Connection, Priority, SessionState, Settings};
 use crate::transport::{
     ConnectError, ConnectOptions, Endpoint, ErrorCode, Incoming, Instant, RawConnection, Read,
@@ -18,6 +18,9 @@ use crate::transport::{
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 /// Lists the ensemble's members. Servers before 3.5 lack it.
 const CONFIG: &str = "/zookeeper/config";
+
+/// ClickHouse Keeper has this node, and so has a ZooKeeper that a Keeper's tree was copied to.
+const KEEPER: &str = "/keeper/api_version";
 
 /// A connection on which only the handshake has happened.
 pub(super) struct Greeted {
@@ -39,18 +42,24 @@ pub(super) async fn open(
     let is_new = session.is_none();
     let new_session = || Arc::new(SessionState::new(settings, greeted.grant.clone()));
     let session = session.cloned().unwrap_or_else(new_session);
+    let lease =
+        if is_new { first_lease(session.timeout, greeted.sent) } else { session.lease_end() };
     let again = |version| greet(settings, endpoint, Some(&session.grant), version);
     if is_new && session.timeout != settings.session_timeout {
         // How soon silence counts as a disconnect must follow the timeout that the server chose.
         greeted = again(version).await?;
     }
     let config = match known {
-        None => Request::MultiRead(Read::Data, vec![CONFIG.to_owned()]),
+        None => Request::MultiRead(Read::Data, vec![CONFIG.to_owned(), KEEPER.to_owned()]),
         // The servers may have been upgraded since, and given observers.
         Some(_) => Request::Get(CONFIG.to_owned(), None),
     };
-    let mut hops = 1;
-    match greeted.ask(config).await? {
+    let (mut hops, answer) = (1, greeted.ask(config).await?);
+    if is_new && answer.as_ref().is_ok_and(may_be_keeper) {
+        // No lock is safe on a server that cannot resume a session, so it has to show that it can.
+        greeted = again(version).await?;
+    }
+    match answer {
         // Servers before 3.6 reject a multi-read and then close the connection.
         Err(Refusal { code: ErrorCode::UNIMPLEMENTED, .. }) => {
             greeted = again(ServerVersion::V3_4).await?;
@@ -72,7 +81,8 @@ pub(super) async fn open(
     }
     // This server counts by the timeout that it has just granted, and a later leader by the first.
     let timeout = greeted.grant.timeout.min(session.timeout);
-    let proof = Proof::new(timeout, hops, greeted.sent, settings.runtime.now());
+    let handshake = Handshake { sent: greeted.sent, answered: settings.runtime.now(), lease };
+    let proof = Proof::new(timeout, hops, handshake);
     let endpoint = endpoint.clone();
     let connection = connection_task::start(Opened {
         raw: greeted.raw,
@@ -168,10 +178,14 @@ impl Greeted {
     }
 }
 
+fn may_be_keeper(answer: &Response) -> bool {
+    matches!(answer, Response::Reads(reads) if reads.get(1) != Some(&Err(ErrorCode::NO_NODE)))
+}
+
 /// False also if an ACL hides the list of members, since there may then be some.
 fn has_no_observers(config: &Response) -> bool {
     match config {
-        Response::Reads(reads) => matches!(&reads[..], [Ok(read)] if has_no_observers(read)),
+        Response::Reads(reads) => matches!(&reads[..], [Ok(read), ..] if has_no_observers(read)),
         Response::Node(config) => !String::from_utf8_lossy(&config.value).contains(":observer"),
         _ => false,
     }

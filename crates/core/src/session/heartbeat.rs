@@ -4,6 +4,8 @@
 use std::convert::Infallible;
 use std::pin::pin;
 
+use futures_util::future::join;
+
 use super::lease::Schedule;
 use super::{Connection, Priority};
 use crate::transport::Request;
@@ -26,7 +28,9 @@ pub(super) async fn keep_lease(connection: &Connection) -> Infallible {
             }
         }
         let started = runtime.now();
-        let _ = connection.sync(Priority::Heartbeat).await;
+        // There are two, as a follower can lose its note of one.
+        let _ =
+            join(connection.sync(Priority::Heartbeat), connection.sync(Priority::Heartbeat)).await;
         let synced = runtime.now();
         if !session.lease_users.is_empty() {
             let _ = connection.empty_write(Priority::Heartbeat).await;

@@ -2,17 +2,23 @@
 //! each exchange with the server and of the time. `docs/sessions.md` has the proof as a timeline.
 //!
 //! The leader expires a session T after it last heard of it. It hears of a follower's clients only when
-//! that follower answers its ping, which it sends at least every T/4. So a request that was sent at `t`
-//! and answered proves the session until `t + T` once two more exchanges on the same connection show
-//! that the follower's report has arrived:
+//! that follower answers its ping, which it sends at least every T/4. A follower can lose its note of one
+//! request in the instant of such a report. So two answered requests in a row, of which the first was sent
+//! at `t`, prove the session until `t + T` once two more exchanges on the same connection show that the
+//! follower's report has arrived:
 //!
-//! 1. One that passes through the leader, sent a ping period after that answer. A ping was queued
+//! 1. One that passes through the leader, sent a ping period after those answers. A ping was queued
 //!    ahead of its reply, so the follower has sent its report by then.
 //! 2. A write, sent after that. It follows the report to the leader, and its acknowledgement shows that
-//!    the session had not expired yet, and that this leader still had a quorum.
+//!    the session had not been closed yet, and that this leader still had a quorum.
 //!
 //! An observer may report to a follower, which reports to the leader, and then both steps are needed
 //! twice.
+//!
+//! A report that comes too late saves nothing, though the write behind it may succeed: the leader picks all
+//! the sessions that are due, and then closes them one by one. So a report counts at once only if it is
+//! known to have arrived before the time that the one before it had bought. After a gap, only a write that
+//! is sent when the leader has had time to close the session shows that it was not picked.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -36,6 +42,12 @@ fn ping_period(timeout: Duration) -> Duration {
     timeout / 4 + timeout / 50
 }
 
+/// The time within which the leader closes a session that it has picked for expiry. With 10,000 due together,
+/// that took half a second. Two heartbeats fit in this exactly.
+fn closing_time(timeout: Duration) -> Duration {
+    ping_period(timeout)
+}
+
 /// The part of T that is promised. The rest allows for a clock that runs slower than the leader's.
 fn promised(timeout: Duration) -> Duration {
     timeout - timeout / 20
@@ -46,6 +58,26 @@ fn promised(timeout: Duration) -> Duration {
 pub(super) struct Proof {
     timeout: Duration,
     steps: Vec<Step>,
+    /// When the last request that was answered had been sent.
+    last_sent: Option<Instant>,
+    /// Until when the reports that have arrived keep the leader from picking the session, if it has not yet.
+    reported_until: Instant,
+    /// A write that is sent before this may succeed on a session that was picked in a gap between reports.
+    trusted_from: Instant,
+}
+
+/// The start of a connection.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Handshake {
+    pub(super) sent: Instant,
+    pub(super) answered: Instant,
+    /// Until when the session was certain to live before it.
+    pub(super) lease: Instant,
+}
+
+/// Until when a session is certain to live that was asked for at `asked`, and that nothing has extended.
+pub(super) fn first_lease(timeout: Duration, asked: Instant) -> Instant {
+    asked + promised(timeout)
 }
 
 #[derive(Debug)]
@@ -67,20 +99,22 @@ struct Progress {
 }
 
 impl Proof {
-    /// For a connection whose handshake was sent at `began` and answered by `answered`. `hops` is the
-    /// most servers that a report of the session has to leave on its way to the leader.
-    pub(super) fn new(timeout: Duration, hops: usize, began: Instant, answered: Instant) -> Self {
+    /// `hops` is the most servers that a report of the session has to leave on its way to the leader.
+    pub(super) fn new(timeout: Duration, hops: usize, handshake: Handshake) -> Self {
+        let Handshake { sent: began, answered, lease } = handshake;
         let step = |reach, wait| Step { reach, wait, passed: VecDeque::new() };
         let mut steps = vec![step(Reach::Server, Duration::ZERO)];
         for hop in 1..=hops {
             let mut reported = step(Reach::Leader, ping_period(timeout));
-            let is_last = hop == hops;
             // A handshake goes straight to the leader, so it lacks only the final write.
-            reported.passed.extend(is_last.then_some(Progress { began, answered }));
-            let followed = if is_last { Reach::Quorum } else { Reach::Leader };
-            steps.extend([reported, step(followed, Duration::ZERO)]);
+            reported.passed.extend((hop == hops).then_some(Progress { began, answered }));
+            steps.extend([reported, step(Reach::Leader, Duration::ZERO)]);
         }
-        Self { timeout, steps }
+        let trusted_from = Instant::default();
+        let mut proof =
+            Self { timeout, steps, last_sent: None, reported_until: lease, trusted_from };
+        proof.note_report(began, answered);
+        proof
     }
 
     /// Takes note of an exchange. If that completes a proof, it gives the time until which the session
@@ -101,13 +135,25 @@ impl Proof {
             }
             let Some(began) = self.steps[index - 1].newest_ready(sent, wait) else { continue };
             if index == last {
-                proven = Some(began + promised(timeout));
+                self.note_report(began, answered);
+                let is_proof = reach == Reach::Quorum && sent >= self.trusted_from;
+                proven = is_proof.then(|| began + promised(timeout));
             } else {
                 self.steps[index].pass(Progress { began, answered }, timeout);
             }
         }
-        self.steps[0].pass(Progress { began: sent, answered }, timeout);
+        if let Some(began) = self.last_sent.replace(sent) {
+            self.steps[0].pass(Progress { began, answered }, timeout);
+        }
         proven
+    }
+
+    /// Takes note that the leader has heard of the session at some time between `began` and `answered`.
+    fn note_report(&mut self, began: Instant, answered: Instant) {
+        if answered >= self.reported_until {
+            self.trusted_from = answered + closing_time(self.timeout);
+        }
+        self.reported_until = self.reported_until.max(began + promised(self.timeout));
     }
 }
 
@@ -150,6 +196,10 @@ impl Lease {
         self.until = self.until.max(until);
     }
 
+    pub(super) fn until(&self) -> Instant {
+        self.until
+    }
+
     /// The current epoch, if enough of the lease is left for the next heartbeat to come in time.
     pub(super) fn fresh_epoch(&self, now: Instant, timeout: Duration) -> Option<Epoch> {
         (self.until - now > timeout / 4).then_some(self.epoch)
@@ -161,7 +211,7 @@ impl Lease {
     }
 }
 
-/// When heartbeats are due. Each is a sync and then a write, and there are two in each ping period. A
+/// When heartbeats are due. Each is a pair of syncs and then a write, and there are two in each ping period. A
 /// heartbeat completes the proof that the last but one began, so it must not start too soon after that.
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -183,7 +233,7 @@ impl Schedule {
         self.due
     }
 
-    /// Takes note of a heartbeat: when it started, when its sync was answered, and when it ended.
+    /// Takes note of a heartbeat: when it started, when its syncs were answered, and when it ended.
     pub(super) fn record(&mut self, started: Instant, synced: Instant, ended: Instant) {
         self.due = self.following.max(started + self.period / 2);
         self.following = if self.has_two_hops { ended } else { synced } + self.period;
@@ -198,6 +248,32 @@ mod tests {
 
     fn at(millis: u64) -> Instant {
         Instant::from_start(Duration::from_millis(millis))
+    }
+
+    fn connected(hops: usize, sent: u64, lease: u64) -> Proof {
+        Proof::new(
+            TIMEOUT,
+            hops,
+            Handshake { sent: at(sent), answered: at(sent + 1), lease: at(lease) },
+        )
+    }
+
+    #[test]
+    fn a_handshake_after_the_lease_counts_only_once_the_leader_could_have_closed_the_session() {
+        let write = |proof: &mut Proof, sent| proof.record(Reach::Quorum, at(sent), at(sent + 1));
+        assert_eq!(write(&mut connected(1, 9_000, 9_500), 9_002), Some(at(18_500)));
+        let mut late = connected(1, 9_500, 9_500);
+        assert_eq!((write(&mut late, 9_502), write(&mut late, 12_200)), (None, None));
+        assert_eq!(write(&mut late, 12_202), Some(at(19_000)));
+    }
+
+    #[test]
+    fn syncs_alone_keep_an_idle_session_one_write_short_of_a_lease() {
+        let mut proof = connected(1, 0, 9_500);
+        for sent in (1_400..=42_000).step_by(1_400).flat_map(|sent| [sent, sent]) {
+            assert_eq!(proof.record(Reach::Leader, at(sent), at(sent + 1)), None);
+        }
+        assert_eq!(proof.record(Reach::Quorum, at(42_002), at(42_003)), Some(at(48_700)));
     }
 
     #[test]
@@ -216,21 +292,22 @@ mod tests {
 
     #[test]
     fn only_a_write_after_the_report_proves_a_request() {
-        let mut proof = Proof::new(TIMEOUT, 1, at(0), at(1));
+        let mut proof = connected(1, 0, 9_500);
         let mut record = |reach, sent| proof.record(reach, at(sent), at(sent + 1));
         let handshake = Some(at(9_500));
         assert_eq!(record(Reach::Quorum, 2), handshake);
+        assert_eq!(record(Reach::Server, 900), None);
         assert_eq!(record(Reach::Server, 1_000), None);
         assert_eq!(record(Reach::Quorum, 2_000), handshake, "no ping need have come yet");
         assert_eq!(record(Reach::Quorum, 2_002), handshake, "nor for a second write");
         assert_eq!(record(Reach::Leader, 3_800), None, "a deposed leader answers a sync too");
         assert_eq!(record(Reach::Quorum, 3_800), handshake, "it did not wait for the sync");
-        assert_eq!(record(Reach::Quorum, 3_802), Some(at(10_500)));
+        assert_eq!(record(Reach::Quorum, 3_802), Some(at(10_400)), "the later note may be lost");
     }
 
     #[test]
     fn a_busy_connection_keeps_few_proofs() {
-        let mut proof = Proof::new(TIMEOUT, 2, at(0), at(0));
+        let mut proof = connected(2, 0, 9_500);
         for reach in [Reach::Server, Reach::Leader, Reach::Quorum] {
             let start = 30_000 * reach as u64;
             (start..start + 30_000)

@@ -1,11 +1,12 @@
 //! Drives the real [`Proof`], [`Lease`] and [`Schedule`] against a model of a client, the servers
 //! between it and the leader, and the leader. Links keep their order and stall at random, each
-//! direction by itself, and so does the client.
+//! direction by itself, and so does the client. Its server loses some notes, and the leader is slow to close
+//! a session that it has picked.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::lease::{Lease, Proof, Reach, Schedule};
+use super::lease::{Handshake, Lease, Proof, Reach, Schedule, first_lease};
 use crate::transport::Instant;
 
 /// All times are in milliseconds.
@@ -138,8 +139,11 @@ fn run(setup: Setup, seed: u64, findings: &mut Findings) {
     // The handshake reached the leader at time 0. A real leader rounds an expiry up to its next tick,
     // which may add nothing, so this one does not.
     let (mut expiry, mut is_noted) = (timeout, vec![false; leader]);
+    let closing_time = if random.bool() { random.u64(..timeout / 4) } else { 0 };
+    let (loses_notes, mut was_lost) = (random.bool(), false);
+    let handshake = Handshake { sent: at(0), answered: at(0), lease: first_lease(length, at(0)) };
     let (mut proof, mut lease) =
-        (Proof::new(length, setup.assumed_hops, at(0), at(0)), Lease::default());
+        (Proof::new(length, setup.assumed_hops, handshake), Lease::default());
     let mut schedule = Schedule::new(length, setup.assumed_hops, at(0));
     let (mut promised, mut by_last_write, mut writes) = (0_u64, 0, Vec::new());
     run.request(0, Reach::Quorum, None);
@@ -155,7 +159,10 @@ fn run(setup: Setup, seed: u64, findings: &mut Findings) {
             continue;
         }
         match event {
-            Event::Heartbeat => run.request(now, Reach::Leader, Some((now, now))),
+            Event::Heartbeat => {
+                run.request(now, Reach::Leader, None);
+                run.request(now, Reach::Leader, Some((now, now)));
+            }
             Event::Call => {
                 run.request(
                     now,
@@ -176,11 +183,14 @@ fn run(setup: Setup, seed: u64, findings: &mut Findings) {
             Event::Arrive(_, Message::Report) if now < expiry => expiry = now + timeout,
             Event::Arrive(_, Message::Report) => {}
             Event::Arrive(place, Message::Request(exchange)) => {
-                is_noted[1] |= place == 1;
+                if place == 1 {
+                    was_lost = loses_notes && !was_lost && random.bool();
+                    is_noted[1] |= !was_lost;
+                }
                 if place < leader && exchange.reach > Reach::Server {
                     run.send(now, place, place + 1, Message::Request(exchange));
                 // The leader checks a write against its session, which does not extend the session.
-                } else if exchange.reach < Reach::Quorum || now < expiry {
+                } else if exchange.reach < Reach::Quorum || now < expiry + closing_time {
                     run.send(now, place, place - 1, Message::Reply(exchange));
                 }
             }
@@ -213,8 +223,8 @@ fn run(setup: Setup, seed: u64, findings: &mut Findings) {
         }
     }
     findings.expiries += u64::from(expiry < 7 * timeout);
-    findings.overlaps += u64::from(promised > expiry);
-    findings.overlaps_by_last_write += u64::from(by_last_write > expiry);
+    findings.overlaps += u64::from(promised > expiry + closing_time);
+    findings.overlaps_by_last_write += u64::from(by_last_write > expiry + closing_time);
     let within =
         |first: &u64| writes.iter().filter(|sent| (*first..first + timeout).contains(sent)).count();
     let most = writes.iter().map(within).max().unwrap_or(0);

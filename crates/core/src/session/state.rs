@@ -75,6 +75,10 @@ impl SessionState {
         lock(&self.lease).remaining(epoch, self.runtime.now())
     }
 
+    pub(super) fn lease_end(&self) -> Instant {
+        lock(&self.lease).until()
+    }
+
     /// The lease's epoch, if enough of it is left to start a hold.
     pub(crate) fn fresh_lease(&self) -> Option<Epoch> {
         lock(&self.lease).fresh_epoch(self.runtime.now(), self.timeout)

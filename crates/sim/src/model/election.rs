@@ -29,7 +29,7 @@ impl World {
 
     /// Makes a leader's followers give it up at once.
     pub(crate) fn desert(&mut self, leader: usize) {
-        for server in 0..self.servers.len() {
+        for server in 0..self.settings.voters {
             if self.follows(server, leader) {
                 self.look_for_leader(server, "its leader is deposed");
             }
@@ -37,11 +37,18 @@ impl World {
     }
 
     pub(super) fn elect(&mut self) {
-        let is_ready = |server: &usize| {
-            let state = &self.servers[*server];
-            !state.is_frozen && matches!(state.role, Role::Looking(ready) if ready <= self.now)
-        };
-        let mut looking: Vec<_> = (0..self.servers.len()).filter(is_ready).collect();
+        self.elect_among_voters();
+        self.attach_observers();
+    }
+
+    pub(super) fn is_ready_to_join(&self, server: usize) -> bool {
+        let state = &self.servers[server];
+        !state.is_frozen && matches!(state.role, Role::Looking(ready) if ready <= self.now)
+    }
+
+    fn elect_among_voters(&mut self) {
+        let is_ready = |server: &usize| self.is_ready_to_join(*server);
+        let mut looking: Vec<_> = (0..self.settings.voters).filter(is_ready).collect();
         looking.sort_by_key(|server| Reverse((self.servers[*server].logged.zxid(), *server)));
 
         // Only those behind a candidate in this order would vote for it.
@@ -66,14 +73,14 @@ impl World {
         let vouches = |other: &usize| self.follows(*other, leader) && self.can_talk(server, *other);
         matches!(self.servers[server].role, Role::Looking(_))
             && self.can_talk(server, leader)
-            && (0..self.servers.len()).filter(vouches).count() + 1 >= self.settings.quorum()
+            && (0..self.settings.voters).filter(vouches).count() + 1 >= self.settings.quorum()
     }
 
     fn follows(&self, server: usize, leader: usize) -> bool {
         matches!(&self.servers[server].role, Role::Following(follower) if follower.leader == leader)
     }
 
-    fn can_talk(&self, one: usize, other: usize) -> bool {
+    pub(super) fn can_talk(&self, one: usize, other: usize) -> bool {
         [(one, other), (other, one)].into_iter().all(|(from, to)| {
             let route = self.network.route(Address::Server(from), Address::Server(to));
             !self.servers[from].is_frozen

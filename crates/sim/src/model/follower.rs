@@ -1,6 +1,8 @@
 //! A follower: it logs what the leader proposes, applies what it commits, and passes its clients' writes
-//! on. It tells the leader which sessions it has heard from only in its answer to a ping.
+//! on. It tells the leader which sessions it has heard from only in its answer to a ping. An observer
+//! does the same, with a follower in place of the leader.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +19,8 @@ pub(super) struct Follower {
     last_heard: Duration,
     /// The sessions that have sent something since the last ping, and their timeouts.
     unreported: FxHashMap<i64, Duration>,
+    /// When each of its observers was last heard.
+    pub(super) observers: BTreeMap<SocketId, Duration>,
 }
 
 impl Follower {
@@ -26,8 +30,17 @@ impl Follower {
 }
 
 impl World {
-    /// Makes `server`'s log a copy of the leader's, which drops whatever only `server` had.
     pub(super) fn follow(&mut self, server: usize, leader: usize) {
+        let socket = self.connect_upstream(server, leader);
+        self.add_learner(leader, server, socket);
+        if self.settings.observers > 0 {
+            let first_ping = self.now + self.jitter(self.settings.tick / 2);
+            self.set_timer(server, Timer::PingObservers, first_ping);
+        }
+    }
+
+    /// Makes `server`'s log a copy of the leader's, which drops whatever only `server` had.
+    pub(super) fn connect_upstream(&mut self, server: usize, leader: usize) -> SocketId {
         trace!(self, "{} follows {}", server_name(server), server_name(leader));
         let socket = self.open_socket(Address::Server(server), Address::Server(leader));
         let theirs = &self.servers[leader];
@@ -40,9 +53,10 @@ impl World {
             socket,
             last_heard: self.now,
             unreported,
+            observers: BTreeMap::new(),
         }));
         self.check_leader(server);
-        self.add_learner(leader, server, socket);
+        socket
     }
 
     pub(super) fn hear_leader(&mut self, server: usize, socket: SocketId, message: Message) {
@@ -56,13 +70,22 @@ impl World {
                 let ack = Message::Ack(state.logged.zxid());
                 self.send(socket, Side::Dialer, ack);
             }
-            Message::Commit(txn) => self.apply(server, &txn),
+            Message::Commit(txn) => {
+                self.tell_observers(server, || Message::Commit(Arc::clone(&txn)));
+                self.apply(server, &txn);
+            }
             Message::Ping => {
                 let report = Message::Report(follower.unreported.drain().collect());
                 self.send(socket, Side::Dialer, report);
             }
-            Message::Synced(client) => self.finish(server, client, Ok(Response::Done)),
-            Message::Revalidated(client, is_valid) => self.grant(server, client, is_valid),
+            Message::Synced(client) => {
+                self.tell_observers(server, || Message::Synced(client));
+                self.finish(server, client, Ok(Response::Done));
+            }
+            Message::Revalidated(client, is_valid) => {
+                self.tell_observers(server, || Message::Revalidated(client, is_valid));
+                self.grant(server, client, is_valid);
+            }
             _ => {}
         }
     }

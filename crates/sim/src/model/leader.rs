@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use zk_recipes_core::transport::{Refusal, Request, Response};
+use zk_recipes_core::transport::{ErrorCode, Refusal, Request, Response};
 
+use super::local_sessions::{needs_global_session, was_opened_by};
 use super::message::{Message, Operation, Submission, Txn};
 use super::server::{Role, Timer};
 use super::sessions::SessionTracker;
@@ -54,7 +55,7 @@ impl World {
         (state.logged, state.applied) = (Arc::clone(&self.committed), Arc::clone(&self.committed));
         state.set_role(Role::Leading(Leader {
             sessions,
-            learners: vec![Learner::default(); self.settings.servers],
+            learners: vec![Learner::default(); self.settings.voters],
             uncommitted: VecDeque::new(),
             syncs: VecDeque::new(),
             pings: 0,
@@ -84,7 +85,9 @@ impl World {
         socket: SocketId,
         message: Message,
     ) {
-        let Role::Leading(leader) = &mut self.servers[server].role else { return };
+        let Role::Leading(leader) = &mut self.servers[server].role else {
+            return self.hear_observer(server, socket, message);
+        };
         let learner = &mut leader.learners[from];
         learner.last_heard = leader.pings;
         match message {
@@ -114,10 +117,10 @@ impl World {
 
     /// Logs a write that came through the server `from`. A refused one goes through the quorum too.
     pub(super) fn propose(&mut self, server: usize, from: usize, submission: Submission) {
-        let state = &mut self.servers[server];
+        let (time, state) = (self.wall_time(), &mut self.servers[server]);
         let Role::Leading(leader) = &mut state.role else { return };
         let (size, Submission { origin, session, operation }) = (submission.size(), submission);
-        let mut draft = Draft::after(&state.logged.tree, session, self.now, self.settings.version);
+        let mut draft = Draft::after(&state.logged.tree, session, time, self.settings.version);
         let (mut answer, mut closed_session) = (Ok(Response::Done), None);
         match operation {
             Operation::OpenSession(process, timeout) => {
@@ -138,8 +141,14 @@ impl World {
             }
             Operation::Write(request, identities) => {
                 let step = matches!(request, Request::Multi(_)).then_some(0);
+                let may_be_local = self.settings.has_local_sessions
+                    && !needs_global_session(&request)
+                    && (!was_opened_by(session, server) || state.local_sessions.contains(session));
                 answer = match leader.sessions.check(session, from) {
                     Ok(()) => draft.request(&request, &identities),
+                    Err(ErrorCode::SESSION_EXPIRED) if may_be_local => {
+                        draft.request(&request, &identities)
+                    }
                     Err(code) => Err(Refusal { code, step }),
                 };
             }
@@ -181,15 +190,24 @@ impl World {
     /// Runs at every tick, and catches up after a freeze.
     pub(super) fn expire_sessions(&mut self, server: usize) {
         let Role::Leading(leader) = &mut self.servers[server].role else { return };
-        let expired = leader.sessions.expired_at(leader.next_expiry);
+        let picked = leader.sessions.pick(leader.next_expiry);
         leader.next_expiry += self.settings.tick;
         let next = leader.next_expiry;
         self.set_timer(server, Timer::ExpireSessions, next);
-        expired.into_iter().for_each(|session| self.expire(server, session));
+        for session in picked {
+            match self.settings.expiry_delay {
+                Duration::ZERO => self.expire(server, session),
+                longest => {
+                    trace!(self, "{} picks session {session:#x}", server_name(server));
+                    let turn = self.now + longest - self.jitter(longest / 2);
+                    self.set_timer(server, Timer::MarkSession(session), turn);
+                }
+            }
+        }
     }
 
     pub(super) fn reap(&mut self, server: usize) {
-        for path in due_for_reaping(&self.servers[server].applied.tree, self.now) {
+        for path in due_for_reaping(&self.servers[server].applied.tree, self.wall_time()) {
             trace!(self, "{} reaps {path}", server_name(server));
             let operation = Operation::Reap(path);
             self.propose(server, server, Submission { origin: None, session: 0, operation });
@@ -212,7 +230,7 @@ impl World {
         self.doomed.clone().into_iter().for_each(|session| self.expire(server, session));
     }
 
-    fn expire(&mut self, server: usize, session: i64) {
+    pub(super) fn expire(&mut self, server: usize, session: i64) {
         let Role::Leading(leader) = &mut self.servers[server].role else { return };
         if leader.sessions.forget(session) {
             trace!(self, "{} expires session {session:#x}", server_name(server));
@@ -244,7 +262,7 @@ impl World {
     }
 
     fn broadcast(&mut self, server: usize, message: impl Fn() -> Message) {
-        for other in 0..self.settings.servers {
+        for other in 0..self.settings.voters {
             if let Role::Leading(leader) = &self.servers[server].role
                 && let Some(socket) = leader.learners[other].socket
             {
@@ -256,6 +274,6 @@ impl World {
     fn fail(&mut self, cause: String) {
         trace!(self, "the ensemble fails: {cause}");
         self.failure = Some(cause);
-        (0..self.settings.servers).for_each(|server| self.crash(server));
+        (0..self.servers.len()).for_each(|server| self.crash(server));
     }
 }

@@ -77,6 +77,8 @@ pub(super) enum Call {
     Ping,
     /// Removes the watch of one kind, or all on the path.
     RemoveWatch(Arc<str>, Option<WatchKind>),
+    /// What is left of a request that the server has dropped unread, until it is its turn to be answered.
+    Throttled,
 }
 
 /// What the leader is asked to put through the quorum.

@@ -6,7 +6,8 @@
 //! | `network`, `message` | TCP, and what travels on it |
 //! | `process`, `connection`, `watchers` | The client library |
 //! | `serving`, `reads`, `watches` | A server, as its clients see it |
-//! | `leader`, `follower`, `election`, `sessions` | The quorum |
+//! | `leader`, `follower`, `observer`, `election` | The quorum |
+//! | `sessions`, `local_sessions` | The servers' clocks for sessions |
 //! | `tree`, `writes`, `acl` | The data |
 
 /// Adds a line to the trace. It costs nothing while that is off.
@@ -24,8 +25,10 @@ mod connection;
 mod election;
 mod follower;
 mod leader;
+mod local_sessions;
 mod message;
 mod network;
+mod observer;
 mod process;
 mod reads;
 mod server;
@@ -54,7 +57,6 @@ pub use self::process::{Op, Traffic};
 pub(crate) use self::server::server_name;
 use self::server::{ServerState, Timer};
 pub use self::tree::Tree;
-pub(crate) use self::writes::START_TIME;
 use crate::Version;
 
 /// Longer lines of the trace are cut off, as a request may carry a megabyte.
@@ -63,7 +65,14 @@ const LONGEST_LINE: usize = 400;
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) seed: u64,
-    pub(crate) servers: usize,
+    /// The servers that vote come first, and the observers after them.
+    pub(crate) voters: usize,
+    pub(crate) observers: usize,
+    pub(crate) has_local_sessions: bool,
+    pub(crate) expiry_delay: Duration,
+    pub(crate) drops_notes: bool,
+    /// What the wall clocks show at the start, as the time since 1970.
+    pub(crate) start_time: Duration,
     pub(crate) version: Version,
     pub(crate) tick: Duration,
     pub(crate) sync_limit: u32,
@@ -74,8 +83,12 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn servers(&self) -> usize {
+        self.voters + self.observers
+    }
+
     fn quorum(&self) -> usize {
-        self.servers / 2 + 1
+        self.voters / 2 + 1
     }
 
     fn sync_timeout(&self) -> Duration {
@@ -129,7 +142,7 @@ impl World {
             network: Network::default(),
             processes: Vec::new(),
             connections: BTreeMap::new(),
-            servers: (0..settings.servers).map(|_| ServerState::new(&first)).collect(),
+            servers: (0..settings.servers()).map(|_| ServerState::new(&first)).collect(),
             epoch: 0,
             committed: first,
             doomed: BTreeSet::new(),
@@ -161,6 +174,11 @@ impl World {
 
     pub(crate) fn fork_rng(&mut self) -> fastrand::Rng {
         self.rng.fork()
+    }
+
+    /// In milliseconds since 1970.
+    fn wall_time(&self) -> i64 {
+        (self.settings.start_time + self.now).as_millis() as i64
     }
 
     pub(crate) fn committed_tree(&self) -> Tree {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::follower::Follower;
 use super::leader::Leader;
+use super::local_sessions::LocalSessions;
 use super::message::Txn;
 use super::serving::Served;
 use super::watches::Watches;
@@ -31,6 +32,9 @@ pub(super) struct ServerState {
     pub(super) applied: Arc<Txn>,
     pub(super) clients: BTreeMap<SocketId, Served>,
     pub(super) watches: Watches,
+    pub(super) local_sessions: LocalSessions,
+    /// The share of its clients' requests that it refuses as throttled.
+    pub(super) throttled_share: f64,
 }
 
 pub(super) enum Role {
@@ -44,7 +48,10 @@ pub(super) enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Ping,
+    PingObservers,
     ExpireSessions,
+    /// It is the turn of a session that was picked for expiry.
+    MarkSession(i64),
     Reap,
     LeaderSilence,
 }
@@ -60,6 +67,8 @@ impl ServerState {
             applied: Arc::clone(first),
             clients: BTreeMap::new(),
             watches: Watches::default(),
+            local_sessions: LocalSessions::default(),
+            throttled_share: 0.0,
         }
     }
 
@@ -126,6 +135,11 @@ impl World {
         }
     }
 
+    pub(crate) fn throttle(&mut self, server: usize, share: f64) {
+        trace!(self, "fault: {} throttles {share} of its requests", server_name(server));
+        self.servers[server].throttled_share = share;
+    }
+
     pub(crate) fn freeze_server(&mut self, server: usize) {
         trace!(self, "fault: {} freezes", server_name(server));
         self.servers[server].is_frozen = !self.servers[server].is_down();
@@ -151,6 +165,7 @@ impl World {
         state.set_role(role);
         state.clients.clear();
         state.watches = Watches::default();
+        state.local_sessions = LocalSessions::default();
         self.close_all(Address::Server(server));
     }
 
@@ -165,6 +180,8 @@ impl World {
             _ if state.is_frozen => state.overdue.push(timer),
             Timer::Ping => self.ping_followers(server),
             Timer::ExpireSessions => self.expire_sessions(server),
+            Timer::PingObservers => self.ping_observers(server),
+            Timer::MarkSession(session) => self.expire(server, session),
             Timer::Reap => self.reap(server),
             Timer::LeaderSilence => self.check_leader(server),
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use zk_recipes_core::transport::{ConnectError, ErrorCode, Request, Response, Write};
 use zk_recipes_core::{AuthId, Permission};
 
+use super::local_sessions::{needs_global_session, session_id};
 use super::message::{Answer, Call, Handshake, Message, Operation, Submission, Txn};
 use super::process::needs_quorum;
 use super::reads::Reader;
@@ -29,6 +30,8 @@ pub(super) struct Served {
     identities: Arc<[AuthId]>,
     wants_create_stat: bool,
     is_granted: bool,
+    /// Whether the note of its last call was dropped.
+    was_overlooked: bool,
     /// The unanswered calls, oldest first. `None` is one that the leader has.
     queue: VecDeque<Option<Call>>,
 }
@@ -112,7 +115,7 @@ impl World {
         let [shortest, longest] = TIMEOUT_TICKS.map(|ticks| self.settings.tick * ticks);
         let timeout =
             Duration::from_millis(handshake.timeout.clamp(shortest, longest).as_millis() as u64);
-        let session = resumed.unwrap_or((server as i64 + 1) << 56 | socket as i64);
+        let session = resumed.unwrap_or(session_id(server, socket));
         self.drop_session(server, session);
         let queue = VecDeque::new();
         let client = Served {
@@ -122,12 +125,20 @@ impl World {
             identities,
             wants_create_stat,
             is_granted: false,
+            was_overlooked: false,
             queue,
         };
         self.servers[server].clients.insert(socket, client);
+        let local = &mut self.servers[server].local_sessions;
+        if resumed.is_none() && self.settings.has_local_sessions {
+            local.open(session, timeout, self.now);
+        }
+        if local.touch(session, timeout, self.now) {
+            return self.grant(server, socket, true);
+        }
         match (resumed, &mut self.servers[server].role) {
             (None, _) => {
-                self.submit(server, socket, session, Operation::OpenSession(process, timeout))
+                self.submit(server, Some(socket), session, Operation::OpenSession(process, timeout))
             }
             (Some(_), Role::Leading(leader)) => {
                 let is_valid = leader.sessions.revalidate(session, timeout, server, self.now);
@@ -145,8 +156,21 @@ impl World {
             return self.drop_client(server, socket);
         }
         let session = client.session;
+        let is_local = state.local_sessions.contains(session);
         match &mut state.role {
-            Role::Following(follower) => follower.note(session, client.timeout),
+            _ if is_local => {
+                if !state.local_sessions.touch(session, client.timeout, self.now) {
+                    return self.drop_client(server, socket);
+                }
+            }
+            Role::Following(follower) => {
+                // A real follower loses a note only in the instant of a report, and so far more seldom.
+                client.was_overlooked =
+                    self.settings.drops_notes && !client.was_overlooked && self.rng.bool();
+                if !client.was_overlooked {
+                    follower.note(session, client.timeout);
+                }
+            }
             Role::Leading(leader) => {
                 // The leader ignores a session that it is closing.
                 if !leader.sessions.touch(session, client.timeout, self.now) {
@@ -162,14 +186,27 @@ impl World {
             }
             return self.drop_client(server, socket);
         }
-        match call {
-            Call::Request(request) if needs_quorum(&request) => {
+        let is_throttled = state.throttled_share > 0.0
+            && self.settings.version > Version::V3_4
+            && matches!(&call, Call::Request(request) if !matches!(request, Request::CloseSession))
+            && self.rng.f64() < state.throttled_share;
+        match if is_throttled { Call::Throttled } else { call } {
+            Call::Request(request)
+                if needs_quorum(&request)
+                    && !(is_local && matches!(request, Request::CloseSession)) =>
+            {
                 client.queue.push_back(None);
+                let identities = Arc::clone(&client.identities);
+                if is_local && needs_global_session(&request) {
+                    let upgrade = Operation::OpenSession(client.process, client.timeout);
+                    state.local_sessions.remove(session);
+                    self.submit(server, None, session, upgrade);
+                }
                 let operation = match request {
                     Request::CloseSession => Operation::CloseSession,
-                    _ => Operation::Write(request, Arc::clone(&client.identities)),
+                    _ => Operation::Write(request, identities),
                 };
-                self.submit(server, socket, session, operation);
+                self.submit(server, Some(socket), session, operation);
             }
             // The leader takes its own clients' syncs for reads, and so does a deposed one.
             Call::Request(Request::Sync) if matches!(state.role, Role::Following(_)) => {
@@ -192,6 +229,13 @@ impl World {
         }
         let message = match call {
             Call::Ping => Message::Pong,
+            Call::Throttled => Message::Reply(Err(ErrorCode::THROTTLED.into())),
+            // Only that of a local session comes here.
+            Call::Request(Request::CloseSession) => {
+                state.local_sessions.remove(*session);
+                self.reply(server, socket, Ok(Response::Done));
+                return self.drop_client(server, socket);
+            }
             Call::RemoveWatch(path, kind) => {
                 state.watches.remove(socket, &path, kind);
                 Message::WatchRemoved
@@ -209,8 +253,14 @@ impl World {
         self.send(socket, Side::Listener, message);
     }
 
-    fn submit(&mut self, server: usize, socket: SocketId, session: i64, operation: Operation) {
-        let submission = Submission { origin: Some(socket), session, operation };
+    fn submit(
+        &mut self,
+        server: usize,
+        origin: Option<SocketId>,
+        session: i64,
+        operation: Operation,
+    ) {
+        let submission = Submission { origin, session, operation };
         if self.is_following(server) {
             self.tell_leader(server, Message::Forward(Box::new(submission)));
         } else {

@@ -2,6 +2,9 @@
 //!
 //! Only the leader has one, and it dies with the leader. A session is extended by a handshake, by a
 //! request to the leader itself and by a follower's report, and never by a forwarded write.
+//!
+//! At each tick the leader picks the sessions that are due, and then marks them as closing one by one. Until
+//! its turn a picked session behaves like any other, but nothing can save it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,6 +20,7 @@ struct Tracked {
     deadline: Duration,
     /// The server of its last handshake with this leader.
     owner: Option<usize>,
+    is_picked: bool,
 }
 
 impl SessionTracker {
@@ -27,7 +31,7 @@ impl SessionTracker {
         owner: Option<usize>,
         now: Duration,
     ) {
-        self.0.insert(id, Tracked { deadline: now + timeout, owner });
+        self.0.insert(id, Tracked { deadline: now + timeout, owner, is_picked: false });
     }
 
     /// Says whether it was being tracked.
@@ -51,7 +55,7 @@ impl SessionTracker {
         let owner = Some(server);
         self.0
             .get_mut(&id)
-            .map(|session| *session = Tracked { deadline: now + timeout, owner })
+            .map(|session| (session.deadline, session.owner) = (now + timeout, owner))
             .is_some()
     }
 
@@ -65,7 +69,14 @@ impl SessionTracker {
         }
     }
 
-    pub(super) fn expired_at(&self, tick: Duration) -> Vec<i64> {
-        self.0.iter().filter(|(_, session)| session.deadline < tick).map(|(id, _)| *id).collect()
+    /// Picks the sessions that are due at this tick.
+    pub(super) fn pick(&mut self, tick: Duration) -> Vec<i64> {
+        let mut picked = Vec::new();
+        for (id, session) in self.0.iter_mut().filter(|(_, it)| it.deadline < tick && !it.is_picked)
+        {
+            session.is_picked = true;
+            picked.push(*id);
+        }
+        picked
     }
 }

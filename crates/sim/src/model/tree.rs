@@ -82,8 +82,9 @@ impl Tree {
     pub(super) fn new(settings: &Settings) -> Self {
         let exists = |path: &&str| *path != CONFIG || settings.version > Version::V3_4;
         let paths = || BUILT_IN.into_iter().filter(exists);
-        let members = (0..settings.servers).map(|index| {
-            format!("server.{}={}:2888:3888:participant\n", index + 1, server_name(index))
+        let members = (0..settings.servers()).map(|index| {
+            let role = if index < settings.voters { "participant" } else { "observer" };
+            format!("server.{}={}:2888:3888:{role}\n", index + 1, server_name(index))
         });
         let config = Bytes::from(members.collect::<String>() + "version=0");
         let entry = |path| {
@@ -117,6 +118,11 @@ impl Tree {
     /// The names of a node's children, sorted. An absent node has none.
     pub fn children(&self, path: &str) -> Vec<String> {
         self.entry(path).map(Entry::names).unwrap_or_default()
+    }
+
+    /// Whether there is a container at `path`, which a client cannot tell.
+    pub fn is_container(&self, path: &str) -> bool {
+        self.entry(path).is_ok_and(|entry| entry.mode == CreateMode::Container)
     }
 
     /// The path of every node, sorted, apart from those that ZooKeeper starts with.

@@ -13,8 +13,6 @@ use super::tree::{BUILT_IN, Change, Data, Entry, Session, Tree, ancestors};
 use super::{ProcessId, acl};
 use crate::Version;
 
-/// What the leader's wall clock shows at the start, in milliseconds since 1970.
-pub(crate) const START_TIME: i64 = 1_700_000_000_000;
 const LONGEST_TTL: u128 = (1 << 40) - 1;
 
 /// A transaction in the making.
@@ -27,9 +25,9 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub(super) fn after(last: &Tree, session: i64, now: Duration, version: Version) -> Self {
+    pub(super) fn after(last: &Tree, session: i64, time: i64, version: Version) -> Self {
         let tree = Tree { zxid: last.zxid + 1, data: Arc::clone(&last.data) };
-        Self { tree, changes: Vec::new(), session, time: wall_time(now), version }
+        Self { tree, changes: Vec::new(), session, time, version }
     }
 
     pub(super) fn open_session(&mut self, process: ProcessId, timeout: Duration) {
@@ -224,9 +222,9 @@ impl Draft {
 }
 
 /// The containers that have had children and have none, and the TTL nodes that are empty and too old.
-pub(super) fn due_for_reaping(tree: &Tree, now: Duration) -> Vec<Arc<str>> {
+pub(super) fn due_for_reaping(tree: &Tree, time: i64) -> Vec<Arc<str>> {
     let is_due = |entry: &Entry| {
-        let age = i128::from(wall_time(now) - entry.stored.mtime);
+        let age = i128::from(time - entry.stored.mtime);
         entry.children.is_empty()
             && entry
                 .mode
@@ -239,10 +237,6 @@ pub(super) fn due_for_reaping(tree: &Tree, now: Duration) -> Vec<Arc<str>> {
 /// Whether it creates a kind of node that ZooKeeper 3.4 lacks.
 pub(super) fn needs_3_5(write: &Write) -> bool {
     matches!(write, Write::Create { mode, .. } if *mode == CreateMode::Container || mode.ttl().is_some())
-}
-
-fn wall_time(now: Duration) -> i64 {
-    START_TIME + now.as_millis() as i64
 }
 
 fn check_version(actual: i32, expected: Option<i32>) -> Result<(), ErrorCode> {

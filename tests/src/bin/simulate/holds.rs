@@ -2,14 +2,14 @@
 //!
 //! An overlap can only begin with a grant. So at each grant, all earlier holders are asked whether they still
 //! hold, frozen ones too, and the chaos test's checker judges the answers. A hold that outlasts its node is a
-//! violation as well, whether or not a rival has come.
+//! violation as well, whether or not a rival has come, and so is one whose node is deleted under it.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use zk_recipes::{Hold, SessionId};
+use zk_recipes::{Hold, HoldState, LossReason, SessionId};
 use zk_recipes_sim::Tree;
 use zk_recipes_tests::history::{CAPACITY, Sighting, late_writes, violations};
 
@@ -51,7 +51,7 @@ struct Open {
     sighting: Sighting,
     session: SessionId,
     nodes: Vec<String>,
-    is_held: Box<dyn Fn() -> bool + Send>,
+    state: Box<dyn Fn() -> HoldState + Send>,
 }
 
 impl Claim {
@@ -94,8 +94,8 @@ impl Holds {
         };
         let (nodes, hold) = (hold.nodes().map(str::to_owned).collect(), hold.clone());
         let open = open.entry(claim.resource.clone()).or_default();
-        open.retain(|other| (other.is_held)());
-        open.push(Open { sighting, session, nodes, is_held: Box::new(move || hold.is_held()) });
+        forget_ended(open, excused)?;
+        open.push(Open { sighting, session, nodes, state: Box::new(move || hold.state()) });
         open.iter_mut().for_each(|hold| hold.sighting.until = until);
 
         let trusted = || open.iter().filter(|hold| !excused.covers(hold.session, &hold.nodes));
@@ -117,10 +117,8 @@ impl Holds {
     /// Checks that whoever believes that it holds has its nodes.
     pub fn check(&self, tree: &Tree) -> Result<()> {
         let State { open, excused, .. } = &mut *self.0.lock().unwrap();
-        open.retain(|_, holds| {
-            holds.retain(|hold| (hold.is_held)());
-            !holds.is_empty()
-        });
+        open.values_mut().try_for_each(|holds| forget_ended(holds, excused))?;
+        open.retain(|_, holds| !holds.is_empty());
         let mut trusted =
             open.values().flatten().filter(|it| !excused.covers(it.session, &it.nodes));
         trusted.try_for_each(|hold| hold.check_nodes(tree))
@@ -143,7 +141,7 @@ impl Holds {
     /// The workers that hold `resource` now.
     pub fn holders(&self, resource: &str) -> Vec<String> {
         let state = self.0.lock().unwrap();
-        let held = state.open.get(resource).into_iter().flatten().filter(|hold| (hold.is_held)());
+        let held = state.open.get(resource).into_iter().flatten().filter(|hold| hold.is_held());
         held.map(|hold| hold.sighting.worker.clone()).collect()
     }
 
@@ -162,7 +160,22 @@ impl Excused {
     }
 }
 
+fn forget_ended(holds: &mut Vec<Open>, excused: &Excused) -> Result<()> {
+    for Open { sighting, session, nodes, state } in holds.extract_if(.., |hold| !hold.is_held()) {
+        let is_deleted = state() == HoldState::Lost(LossReason::NodeDeleted);
+        ensure!(
+            !is_deleted || excused.covers(session, &nodes),
+            "someone deleted {nodes:?} under {}",
+            sighting.worker
+        );
+    }
+    Ok(())
+}
+
 impl Open {
+    fn is_held(&self) -> bool {
+        !matches!((self.state)(), HoldState::Lost(_))
+    }
     fn check_nodes(&self, tree: &Tree) -> Result<()> {
         let Sighting { worker, resource, .. } = &self.sighting;
         for path in &self.nodes {

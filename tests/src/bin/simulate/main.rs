@@ -23,8 +23,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use clap::error::ErrorKind::ArgumentConflict;
+use clap::{CommandFactory, Parser};
 
 use self::run::Report;
 
@@ -48,6 +49,9 @@ struct Options {
     /// Use this scenario in every run
     #[arg(long, value_parser = PossibleValuesParser::new(scenarios::names()))]
     only: Option<String>,
+    /// Give one worker a fault that never heals, and check that the others carry on
+    #[arg(long)]
+    sick: bool,
     /// Print each run's whole history, with every request and reply
     #[arg(long)]
     trace: bool,
@@ -63,6 +67,9 @@ struct Totals {
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if scenarios::choose(0, options.only.as_deref(), options.sick).is_empty() {
+        Options::command().error(ArgumentConflict, "this scenario has no sick worker").exit();
+    }
     run::record_panics();
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
     let (started, (sender, reports)) = (AtomicU64::new(0), mpsc::channel());
@@ -88,7 +95,7 @@ fn main() -> ExitCode {
 }
 
 fn play_and_replay(seed: u64, options: &Options) -> Report {
-    let play = || plot::play(seed, options.only.as_deref(), options.trace);
+    let play = || plot::play(seed, options);
     let mut report = play();
     if (report.violation.is_some() || seed.is_multiple_of(REPLAY_EVERY))
         && play().digest != report.digest
@@ -140,6 +147,7 @@ fn print(report: &Report, options: &Options, with_history: bool) {
         let skipped = history.lines().count().saturating_sub(LINES_SHOWN);
         history.lines().skip(skipped).for_each(|line| println!("{line}"));
         let only = options.only.as_ref().map_or(String::new(), |name| format!(" --only {name}"));
-        println!("To see all of it: scripts/simulate 1 {seed}{only} --trace\n");
+        let sick = if options.sick { " --sick" } else { "" };
+        println!("To see all of it: scripts/simulate 1 {seed}{only}{sick} --trace\n");
     }
 }

@@ -8,19 +8,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
+use crate::Options;
 use crate::faults::Faults;
 use crate::holds::{LEDGER, check_ledger};
 use crate::run::{Phase, Report, Run, Settings};
 use crate::scenarios::{self, Scenario};
 
-pub fn play(seed: u64, only: Option<&str>, is_traced: bool) -> Report {
+pub fn play(seed: u64, options: &Options) -> Report {
     fastrand::seed(seed);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime needs nothing that can fail").block_on(async {
-        let chosen = scenarios::choose(seed, only);
-        let settings = Settings::random(chosen.iter().map(|entry| entry.name).collect());
-        let run = Arc::new(Run::start(seed, settings, is_traced));
+        let chosen = scenarios::choose(seed, options.only.as_deref(), options.sick);
+        let settings =
+            Settings::random(chosen.iter().map(|entry| entry.name).collect(), options.sick);
+        let run = Arc::new(Run::start(seed, settings, options.trace));
         let scenarios: Vec<_> = chosen.iter().map(|entry| (entry.create)(&run)).collect();
         let (mut faults, shared) = (Faults::new(&run, &scenarios), Arc::clone(&run));
         // As a process that no fault strikes, the driver takes its turns in the seed's order too.
@@ -91,6 +93,10 @@ fn check_leftovers(run: &Run) -> Result<()> {
     let is_ephemeral = |path: &&str| tree.get(path).is_some_and(|it| it.stat.ephemeral_owner != 0);
     let nodes: Vec<_> = tree.paths().filter(is_ephemeral).collect();
     ensure!(nodes.is_empty(), "the nodes {nodes:?}");
+    let is_empty_container =
+        |path: &&str| tree.is_container(path) && tree.children(path).is_empty();
+    let containers: Vec<_> = tree.paths().filter(is_empty_container).collect();
+    ensure!(containers.is_empty(), "the containers {containers:?}");
     let watches = run.sim.watches();
     ensure!(watches.is_empty() || !run.has_new_servers(), "watches on {watches:?}");
     Ok(())

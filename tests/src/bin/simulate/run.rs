@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::fmt::{self, Display, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -34,6 +34,10 @@ pub struct Settings {
     pub scenarios: Vec<&'static str>,
     pub version: Version,
     pub servers: usize,
+    pub observers: usize,
+    pub has_local_sessions: bool,
+    pub drops_notes: bool,
+    pub expiry_delay: Duration,
     pub workers: usize,
     pub tick: Duration,
     pub sync_limit: u16,
@@ -68,17 +72,25 @@ pub struct Run {
 }
 
 impl Settings {
-    pub fn random(scenarios: Vec<&'static str>) -> Self {
+    pub fn random(scenarios: Vec<&'static str>, has_sick_worker: bool) -> Self {
         let tick = Duration::from_millis(pick([500, 1000, 2000]));
+        let version = pick([Version::V3_4, Version::V3_8, Version::V3_9, Version::V3_9]);
+        let (servers, session_timeout) =
+            (pick([1, 3, 3, 3, 3, 3, 3, 5]), tick * pick([2, 2, 3, 5]));
+        let is_replicated = version > Version::V3_4 && servers > 1;
         Self {
             scenarios,
-            version: pick([Version::V3_4, Version::V3_8, Version::V3_9, Version::V3_9]),
-            servers: pick([1, 3, 3, 3, 3, 3, 3, 5]),
+            version,
+            servers,
+            observers: if is_replicated { pick([0, 0, 0, 0, 1, 2]) } else { 0 },
+            has_local_sessions: is_replicated && one_in(3),
+            drops_notes: one_in(3),
+            expiry_delay: session_timeout.mul_f64(pick([0.0, 0.05, 0.2])),
             workers: pick([2, 2, 3, 3, 4]),
             tick,
             sync_limit: pick([2, 5, 5, 10]),
-            session_timeout: tick * pick([2, 2, 3, 5]),
-            has_faults: !one_in(25),
+            session_timeout,
+            has_faults: has_sick_worker || !one_in(25),
             has_java: one_in(3),
             haste: pick([6, 6, 6, 10, 10, 13]),
         }
@@ -93,7 +105,14 @@ impl Display for Settings {
             "{}; {workers} workers, {servers} x {version:?}, tick {tick:?}, \
              syncLimit {sync_limit}, session {session_timeout:?}",
             self.scenarios.join(" + ")
-        )
+        )?;
+        let extras = [
+            (self.observers > 0, "observers"),
+            (self.has_local_sessions, "local sessions"),
+            (self.drops_notes, "dropped notes"),
+            (!self.expiry_delay.is_zero(), "slow expiry"),
+        ];
+        extras.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, name)| write!(f, ", {name}"))
     }
 }
 
@@ -103,6 +122,11 @@ impl Run {
             .seed(seed)
             .version(settings.version)
             .servers(settings.servers)
+            .observers(settings.observers)
+            .local_sessions(settings.has_local_sessions)
+            .drop_notes(settings.drops_notes)
+            .expiry_delay(settings.expiry_delay)
+            .start_time(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
             .tick(settings.tick)
             .sync_limit(settings.sync_limit)
             .election_time(Duration::from_millis(pick([20, 200])))
@@ -183,7 +207,11 @@ impl Run {
     /// Whether a server that the others have replaced as leader still serves.
     pub fn has_deposed_leader(&self) -> bool {
         let (leader, followers) = (self.sim.leader(), self.sim.followers());
-        let mut serving = self.sim.servers().into_iter().filter(|server| server.is_serving());
+        let mut serving = self
+            .sim
+            .servers()
+            .into_iter()
+            .filter(|server| server.is_serving() && !server.is_observer());
         serving.any(|server| !followers.contains(&server) && Some(server) != leader)
     }
 

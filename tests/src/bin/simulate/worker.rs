@@ -21,6 +21,9 @@ use crate::holds::{Claim, LEDGER};
 use crate::run::{Phase, Run, one_in, pick};
 use crate::scenarios::Scenario;
 
+/// A write with this in it goes on a session of its own.
+static LARGE_VALUE: [u8; 70_000] = [0; 70_000];
+
 /// What the driver of a run knows of a worker, which may not have connected yet.
 pub struct Machine {
     pub process: Process,
@@ -113,6 +116,10 @@ impl Machine {
 impl Worker {
     pub fn name(&self) -> &str {
         self.machine.name()
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.machine.process
     }
 
     pub fn peer(&self) -> Peer {
@@ -250,6 +257,23 @@ impl Worker {
         self.run.holds.grant(&self.run, self.name(), claim, hold)
     }
 
+    /// Adds to the ledger in a task of its own, which may still be under way when the next holder starts.
+    pub fn start_fenced_write<K: 'static>(&self, claim: &Claim, hold: &Hold<K>) {
+        let Some(token) = claim.token.filter(|_| self.run.has_new_servers()) else { return };
+        let (entry, mode) = (format!("{LEDGER}/{token}-"), CreateMode::PersistentSequential);
+        let mut write = Transaction::new().create_in_mode(&entry, &claim.resource, mode);
+        if one_in(3) {
+            write = write.set(LEDGER, &LARGE_VALUE[..]);
+        }
+        let (worker, hold) = (self.clone(), hold.clone());
+        self.spawn(async move {
+            let outcome = hold.commit(write).await;
+            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::HoldLost) {
+                worker.check(outcome.map_err(Into::into));
+            }
+        });
+    }
+
     /// Uses a new hold for a while, or until it is lost.
     pub async fn hold<K: 'static>(&self, claim: Claim, hold: &Hold<K>) -> Result<()> {
         self.hold_until(claim, hold, self.run.pause()).await
@@ -270,19 +294,9 @@ impl Worker {
         self.granted(&claim, hold)?;
         let resource = claim.resource.as_str();
         let write = async {
-            if let Some(token) = claim.token.filter(|_| self.run.has_new_servers() && one_in(3)) {
+            if one_in(3) {
                 self.run.pause().await;
-                let (entry, mode) =
-                    (format!("{LEDGER}/{token}-"), CreateMode::PersistentSequential);
-                let write = Transaction::new().create_in_mode(&entry, resource, mode);
-                // As a task of its own, it may still be under way when the next holder starts.
-                let (worker, hold) = (self.clone(), hold.clone());
-                self.spawn(async move {
-                    let outcome = hold.commit(write).await;
-                    if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::HoldLost) {
-                        worker.check(outcome.map_err(Into::into));
-                    }
-                });
+                self.start_fenced_write(&claim, hold);
             }
             pending().await
         };

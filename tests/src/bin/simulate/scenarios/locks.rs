@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join3;
 use tokio::time::sleep;
-use zk_recipes::Guard;
-use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
+use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, Revocable, RwLock, Semaphore};
+use zk_recipes::{Guard, Hold};
 use zk_recipes_tests::history::CAPACITY;
 
 use super::{Scenario, acquire, curator};
@@ -22,6 +23,33 @@ async fn let_go<K>(guard: Guard<K>) -> Result<()> {
     Ok(())
 }
 
+/// Uses a hold for a while, and now and then lets go early when it is asked to.
+async fn hold_revocably<K: 'static>(worker: &Worker, claim: Claim, hold: &Hold<K>) -> Result<()> {
+    let is_revocable = one_in(3);
+    let end = async {
+        tokio::select! {
+        biased;
+        Ok(()) = hold.revocation(), if is_revocable => {
+        let node = hold.nodes().find_map(|node| worker.run.sim.tree().get(node));
+        if node.is_some_and(|node| node.value != "__REVOKE__") {
+        worker.run.fail(format_args!("{} heard a revocation that nobody sent", worker.name()));
+        }
+        }
+        () = worker.run.pause() => {}
+        }
+    };
+    worker.hold_until(claim, hold, end).await
+}
+
+/// Makes some of the workers ask the holders of `path` to let go.
+fn start_revoker(worker: &Worker, path: &'static str) {
+    if one_in(3) {
+        worker.repeat("revoke", &Arc::new(path), async |path, worker| {
+            Ok(RwLock::new(&worker.client, *path).revoke().await.map(drop)?)
+        });
+    }
+}
+
 /// How many tasks of one worker contend.
 fn tasks() -> std::ops::Range<u8> {
     0..pick([1, 1, 2, 2, 4])
@@ -34,7 +62,7 @@ async fn use_mutex(worker: &Worker, path: &str) -> Result<()> {
     } else {
         acquire!(worker, mutex.lock / try_lock / lock_timeout())
     };
-    worker.hold(Claim::exclusive(path, &guard), &guard).await?;
+    hold_revocably(worker, Claim::exclusive(path, &guard), &guard).await?;
     let_go(guard).await
 }
 
@@ -45,7 +73,7 @@ async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
             true => curator::lock(&worker.client, path, curator::WRITE).await?,
             false => acquire!(worker, lock.write / try_write / write_timeout()),
         };
-        worker.hold(Claim::exclusive(path, &writing), &writing).await?;
+        hold_revocably(worker, Claim::exclusive(path, &writing), &writing).await?;
         if one_in(2) {
             return let_go(writing).await;
         }
@@ -65,14 +93,17 @@ async fn use_read_write(worker: &Worker, path: &str) -> Result<()> {
     } else {
         acquire!(worker, lock.read / try_read / read_timeout())
     };
-    worker.hold(Claim::shared(path, 1), &reading).await?;
+    hold_revocably(worker, Claim::shared(path, 1), &reading).await?;
     let_go(reading).await
 }
 
 async fn use_semaphore(worker: &Worker, semaphore: &Semaphore, limit: u32) -> Result<()> {
-    let permits = if one_in(3) { fastrand::u32(1..=limit) } else { 1 };
-    let guard =
-        acquire!(worker, semaphore.acquire / try_acquire / acquire_timeout(permits as usize));
+    let permits = if one_in(3) && !worker.is_java() { fastrand::u32(1..=limit) } else { 1 };
+    let guard = if worker.is_java() {
+        curator::permit(&worker.client, semaphore.path(), limit as usize).await?
+    } else {
+        acquire!(worker, semaphore.acquire / try_acquire / acquire_timeout(permits as usize))
+    };
     worker.hold(Claim::shared(semaphore.path(), permits * CAPACITY / limit), &guard).await?;
     let_go(guard).await
 }
@@ -84,6 +115,30 @@ impl Scenario for Mutexes {
         for _ in tasks() {
             worker.repeat("mutex", &self, async |_, worker| use_mutex(&worker, "/mutex").await);
         }
+        start_revoker(worker, "/mutex");
+    }
+}
+
+/// A mutex that passes between the tasks of one worker, each of which lets go with a write under way.
+pub struct Fencing;
+
+impl Fencing {
+    async fn step(self: Arc<Self>, worker: Worker) -> Result<()> {
+        let write_and_go = async || {
+            let guard = Mutex::new(&worker.client, "/fenced").lock().await?;
+            let claim = Claim::exclusive("/fenced", &guard);
+            worker.granted(&claim, &guard)?;
+            worker.start_fenced_write(&claim, &guard);
+            sleep(moment() + Duration::from_millis(1)).await;
+            anyhow::Ok(())
+        };
+        try_join3(write_and_go(), write_and_go(), write_and_go()).await.map(drop)
+    }
+}
+
+impl Scenario for Fencing {
+    fn start(self: Arc<Self>, worker: &Worker) {
+        worker.repeat("fenced writes", &self, Self::step);
     }
 }
 
@@ -94,6 +149,7 @@ impl Scenario for ReadWrite {
         for _ in tasks() {
             worker.repeat("rwlock", &self, async |_, worker| use_read_write(&worker, "/rw").await);
         }
+        start_revoker(worker, "/rw");
     }
 }
 

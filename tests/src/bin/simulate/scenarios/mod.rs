@@ -12,6 +12,7 @@ mod elections;
 mod locks;
 mod queues;
 mod shards;
+mod sick;
 mod views;
 
 use std::future::ready;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
+use self::sick::{Contest, Place};
 use crate::run::{Run, one_in, pick};
 use crate::worker::Worker;
 
@@ -65,6 +67,7 @@ pub struct Entry {
 
 const ALL: &[Entry] = &[
     Entry { name: "mutex", create: |_| Arc::new(locks::Mutexes) },
+    Entry { name: "fencing", create: |_| Arc::new(locks::Fencing) },
     Entry { name: "rwlock", create: |_| Arc::new(locks::ReadWrite) },
     Entry { name: "semaphore", create: |_| Arc::new(locks::Permits::new()) },
     Entry { name: "multi-lock", create: |_| Arc::new(locks::Several) },
@@ -87,15 +90,33 @@ const ALL: &[Entry] = &[
     Entry { name: "queue", create: queues::any_kind },
 ];
 
+/// Those of the mode in which one worker is sick.
+const CONTESTS: &[Entry] = &[
+    Entry { name: "mutex", create: |_| Contest::start(Place::Mutex) },
+    Entry { name: "rwlock", create: |_| Contest::start(Place::ReadWrite) },
+    Entry { name: "semaphore", create: |_| Contest::start(Place::Semaphore) },
+    Entry { name: "multi-lock", create: |_| Contest::start(Place::MultiLock) },
+    Entry { name: "latch", create: |_| Contest::start(Place::Latch) },
+    Entry { name: "selector", create: |_| Contest::start(Place::Selector) },
+    Entry { name: "active-standby", create: |_| Contest::start(Place::ActiveStandby) },
+    Entry { name: "shards", create: |_| Contest::start(Place::Shards) },
+    Entry { name: "worker-ids", create: |_| Contest::start(Place::WorkerId) },
+];
+
 pub fn names() -> impl Iterator<Item = &'static str> {
     ALL.iter().map(|entry| entry.name)
 }
 
 /// The scenarios take turns by seed. Now and then a second one shares the first one's clients.
-pub fn choose(seed: u64, only: Option<&str>) -> Vec<&'static Entry> {
+pub fn choose(seed: u64, only: Option<&str>, has_sick_worker: bool) -> Vec<&'static Entry> {
+    let all = if has_sick_worker { CONTESTS } else { ALL };
     if let Some(name) = only {
-        return ALL.iter().filter(|entry| entry.name == name).collect();
+        return all.iter().filter(|entry| entry.name == name).collect();
     }
-    let (first, second) = (&ALL[(seed % ALL.len() as u64) as usize], pick(ALL));
-    if one_in(10) && first.name != second.name { vec![first, second] } else { vec![first] }
+    let (first, second) = (&all[(seed % all.len() as u64) as usize], pick(all));
+    if !has_sick_worker && one_in(10) && first.name != second.name {
+        vec![first, second]
+    } else {
+        vec![first]
+    }
 }

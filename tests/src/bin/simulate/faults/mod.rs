@@ -3,6 +3,8 @@
 //! Each run uses only some kinds of fault. With all of them at once, sessions would expire so often that they
 //! would sweep away the orphaned node or the lost watch of a milder fault.
 
+mod staged;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,11 +30,14 @@ enum Kind {
     Outage,
     DeposedLeader,
     Partition,
+    Throttling,
     LastGasp,
+    NearExpiry,
+    Detour,
 }
 
 /// Those that come more than once are the more likely.
-const KINDS: [Kind; 20] = {
+const KINDS: [Kind; 23] = {
     use Kind::*;
     [
         ClientLink,
@@ -54,7 +59,10 @@ const KINDS: [Kind; 20] = {
         Outage,
         DeposedLeader,
         Partition,
+        Throttling,
         LastGasp,
+        NearExpiry,
+        Detour,
     ]
 };
 
@@ -67,6 +75,7 @@ enum Repair {
     Thaw(Arc<Machine>),
     Reboot(Arc<Machine>),
     ThawServer(Server),
+    StopThrottling(Server),
     Restart(Vec<Server>),
 }
 
@@ -203,6 +212,13 @@ impl Faults {
                 ("all servers crash".into(), Some(Repair::Restart(servers)))
             }
             Kind::Partition => self.partition(&machine, server),
+            Kind::Throttling => {
+                let share = pick([0.05, 0.3, 1.0]);
+                server.throttle(share);
+                (format!("{server:?} throttles {share}"), Some(Repair::StopThrottling(server)))
+            }
+            Kind::NearExpiry => return self.near_expiry(&machine).await,
+            Kind::Detour => return self.detour(&machine).await,
             Kind::LastGasp => return self.last_gasp(&machine).await,
             Kind::DeposedLeader => {
                 let Some(leader) = sim.depose_leader().filter(|_| servers.len() > 1) else {
@@ -222,37 +238,6 @@ impl Faults {
         links.push(own.peer_link());
         links.iter().for_each(Link::silence);
         (format!("{} and {own:?} are cut off", machine.name()), Some(Repair::HealAll(links)))
-    }
-
-    /// The hardest case for a lease, which chance alone seldom brings about. The leader has heard nothing of
-    /// a worker for most of its session when a few of its writes get through. Its server is then cut off
-    /// before it has reported them.
-    async fn last_gasp(&mut self, machine: &Machine) {
-        let (run, timeout) = (Arc::clone(&self.run), self.run.settings.session_timeout);
-        self.mend(|| true);
-        sleep(timeout / 8).await;
-        let Some(own) = machine.server(&run) else { return };
-        let (replies, reports) = (machine.process.link().reversed(), own.peer_link());
-        // A client that soon wakes to a reply keeps its connection. A new one would renew the session.
-        replies.stall();
-        sleep(timeout / 7).await;
-        machine.process.freeze();
-        replies.release();
-        reports.reversed().stall();
-        self.record(format!("{} freezes, and {own:?} hears no pings", machine.name()), None);
-        sleep(timeout * 3 / 10 + run.up_to(0.15)).await;
-        run.bell.notify_waiters();
-        machine.process.thaw();
-        run.note(format_args!("over: {} freezes", machine.name()));
-        sleep(timeout / 8 + run.up_to(0.1)).await;
-        run.bell.notify_waiters();
-        sleep(moment() * 2).await;
-        reports.stall();
-        reports.reversed().release();
-        sleep(moment()).await;
-        let (name, repair) = self.partition(machine, own);
-        self.record(name, repair);
-        sleep(timeout / 2).await;
     }
 
     /// Deletes an ephemeral node whose name is unique, so that a late delete cannot hit its successor.
@@ -327,6 +312,7 @@ impl Faults {
                     }
                 }
                 Repair::ThawServer(server) => server.thaw(),
+                Repair::StopThrottling(server) => server.throttle(0.0),
                 Repair::Restart(servers) => servers.iter().for_each(Server::restart),
             }
             self.run.note(format_args!("over: {name}"));
