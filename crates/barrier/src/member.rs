@@ -84,8 +84,8 @@ impl Member {
         };
         client.on_live_session(after_deletes).await?;
         // Both of those give up when the node's session ends, though the servers may yet revive it.
-        if self.round.created(&self.name).await?.is_some() {
-            self.round.delete(&self.name).await?;
+        if let Some(czxid) = self.round.created(&self.name).await? {
+            self.round.delete(&self.name, czxid).await?;
         }
         self.may_have_node = false;
         Ok(())

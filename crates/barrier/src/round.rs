@@ -11,6 +11,8 @@ use uuid::{Builder, Uuid, Version};
 use zk_recipes_core::recipe::{Fired, Session, Trigger, random, unless};
 use zk_recipes_core::{Client, ErrorKind, Result, Stat, path};
 
+use crate::delete::{Parent, delete_node};
+
 pub(crate) const READY: &str = "ready";
 /// Comes before the lowest member's name in the data of `ready`.
 const LOWEST_LABEL: &str = "lowest=";
@@ -137,10 +139,11 @@ impl Round {
         stream::iter(names).map(wait).buffered(IN_FLIGHT).try_collect().await
     }
 
-    /// Deletes a child. After a lost reply, a newer node of the same name is spared.
-    pub(crate) async fn delete(&self, name: &str) -> Result<()> {
+    /// Deletes the child that was created at `czxid`, and spares a newer one of the same name.
+    pub(crate) async fn delete(&self, name: &str, czxid: i64) -> Result<()> {
         let delete = |session: Session| async move {
-            let deleted = session.client().delete(&self.node(name)).if_exists().idempotent().await;
+            let deleted =
+                delete_node(session.client(), &self.node(name), czxid, Parent::Ours).await;
             unless(ErrorKind::OutcomeUnknown, deleted)
         };
         // The outcome is unknown only if the session ended first.
@@ -153,7 +156,7 @@ impl Round {
         let Some(ready) = self.created(READY).await? else { return Ok(()) };
         let stat = |session: Session| async move { session.client().exists(&self.path).await };
         match self.client.on_live_session(stat).await? {
-            Some(parent) if parent.num_children == 1 => self.clear(ready).await,
+            Some(parent) if parent.num_children == 1 => self.delete(READY, ready).await,
             _ => Ok(()),
         }
     }
@@ -173,10 +176,6 @@ impl Round {
                 return Ok(());
             }
         }
-        self.clear(ready.czxid).await
-    }
-
-    async fn clear(&self, czxid: i64) -> Result<()> {
-        if self.is_under_way(czxid).await? { self.delete(READY).await } else { Ok(()) }
+        self.delete(READY, ready.czxid).await
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use zk_recipes_core::recipe::{Session, promptly, unless, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Stat};
 
+use crate::delete::{Parent, delete_node};
+
 /// Holds waiters back for as long as it is set.
 ///
 /// ```
@@ -59,8 +61,10 @@ impl Barrier {
     /// Lets all waiters pass. It is no error if it is not set.
     #[doc(alias = "removeBarrier")]
     pub async fn remove(&self) -> Result<()> {
-        // After a lost reply, this spares a barrier that has been set anew.
-        self.client.delete(&self.path).if_exists().idempotent().await
+        // A server that lags may not have heard that the barrier was set.
+        self.client.sync().await?;
+        let Some(stat) = self.client.exists(&self.path).await? else { return Ok(()) };
+        delete_node(&self.client, &self.path, stat.czxid, Parent::Users).await
     }
 
     /// Whether it holds waiters back.

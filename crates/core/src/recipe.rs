@@ -6,16 +6,15 @@
 //! whole lock, though not a fair one:
 //!
 //! ```
-//! use zk_recipes_core::recipe::HoldOptions;
+//! use zk_recipes_core::recipe::{HoldOptions, Session};
 //! use zk_recipes_core::{Client, Guard, Result};
 //!
-//! async fn lock(client: &Client, path: &str) -> Result<Guard> {
-//!     client
-//!         .on_live_session(|session| async move {
-//!             let node = session.claim(path, client.identity()).await?;
-//!             Guard::confirm([node], HoldOptions::new("simple_lock")).await
-//!         })
-//!         .await
+//! async fn lock(client: &Client, path: &'static str) -> Result<Guard> {
+//!     let attempt = |session: Session| async move {
+//!         let node = session.claim(path, session.client().identity()).await?;
+//!         Guard::confirm([node], HoldOptions::new("simple_lock")).await
+//!     };
+//!     client.contend("lock", path, attempt).await
 //! }
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let server = zk_recipes_testkit::TestServer::start().await?;
@@ -34,9 +33,9 @@ use tokio::time::Sleep;
 pub use crate::client::{AnySession, OneSession, Scope};
 use crate::client::{Client, NewNode, Parents};
 pub use crate::hold::{
-    HoldOptions, OwnedNode, Session, Sibling, confirm, confirm_removal, promptly, within,
+    HoldOptions, OwnedNode, Session, Sibling, StepBack, confirm, confirm_removal, promptly, within,
 };
-pub use crate::session::{Fired, Local, Trigger};
+pub use crate::session::{Fired, Local, Problem, Trigger};
 pub use crate::transport::{Backoff, Instant};
 pub use crate::types::codec::decode;
 use crate::types::{CreateMode, Encode, Result, codec};
@@ -55,6 +54,12 @@ pub fn spawn<T: Send + 'static>(
 /// that of [`Session::local`], it outlasts sessions.
 pub fn local<T: Default + Send + Sync>(client: &Client<impl Scope>, key: &str) -> Local<T> {
     client.locals().find_or_make(key)
+}
+
+/// Says why a recipe is stepping aside or doing less than its part. It is logged as a warning unless the same
+/// `text` is being reported already.
+pub fn report(client: &Client<impl Scope>, text: &str) -> Problem {
+    client.status().problems.report(text)
 }
 
 /// The time on the client's clock, which runs on while the machine is suspended.

@@ -94,12 +94,15 @@ impl ActiveStandby {
                 Error::new(ErrorKind::InvalidInput, OPERATION, path).because("the id is empty")
             );
         }
-        let attempt = |session| async move {
-            // An attempt reads before each write, so the next one can follow a write of unknown outcome.
-            unless(ErrorKind::OutcomeUnknown, self.take_over(session).await)?
-                .ok_or_else(|| self.lost())
+        let attempt = |session| {
+            let pair = self.clone();
+            async move {
+                // An attempt reads before each write, so the next one can follow a write of unknown outcome.
+                unless(ErrorKind::OutcomeUnknown, pair.take_over(session).await)?
+                    .ok_or_else(|| pair.lost())
+            }
         };
-        client.on_live_session(attempt).await
+        client.contend(OPERATION, path, attempt).await
     }
 
     /// The id of the candidate that has won, if any has.

@@ -5,22 +5,19 @@ use std::any::Any;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use tracing::error;
-use zk_recipes_core::recipe::{Backoff, backoff, now, sleep};
+use zk_recipes_core::recipe::now;
 use zk_recipes_core::{Client, Guard, LossReason, Result};
 
 use crate::Term;
 use crate::candidate::Candidate;
+use crate::pauses::Pauses;
 use crate::term::TermUsers;
 
 const MARKER: &str = "lock-";
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Also the length of a term after which earlier failures are forgotten.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// Why a job failed: any error, through `?`.
 pub type JobError = Box<dyn std::error::Error + Send + Sync>;
@@ -108,7 +105,8 @@ impl LeaderSelector {
     /// Stands again after each term, so that [`run`](Self::run) returns only with an error.
     ///
     /// It first waits until every clone of the old [`Term`] has been dropped. Failures in a row add a
-    /// pause that grows from 100 ms to 10 s, and terms never start less than 100 ms apart.
+    /// pause that grows from 100 ms to 10 s, and terms never start less than 100 ms apart. While there
+    /// are other candidates, it also leaves them up to 16 times as long as its failed term took.
     #[doc(alias = "autoRequeue")]
     pub fn requeue(self) -> Self {
         Self { requeue: true, ..self }
@@ -138,7 +136,7 @@ impl LeaderSelector {
     where
         F: Future<Output = Result<(), JobError>>,
     {
-        let mut pauses = self.pauses();
+        let mut pauses = Pauses::new(&self.candidate);
         loop {
             let (guard, users) = self.candidate.win(MARKER).await?;
             let work = async { job(users.term()).await };
@@ -167,7 +165,7 @@ impl LeaderSelector {
         &self,
         mut job: impl AsyncFnMut(Term) -> Result<(), E>,
     ) -> Result<TermEnd> {
-        let mut pauses = self.pauses();
+        let mut pauses = Pauses::new(&self.candidate);
         loop {
             let (guard, users) = self.candidate.win(MARKER).await?;
             let work = async { job(users.term()).await.map_err(Into::into) };
@@ -182,27 +180,23 @@ impl LeaderSelector {
         self.run(|term| listener.lead(term)).await
     }
 
-    fn pauses(&self) -> Backoff {
-        backoff(&self.candidate.client, FIRST_PAUSE, LONGEST_PAUSE)
-    }
-
     /// Runs the `work` of a term that has been won. Gives `None` when it is time to stand again.
     async fn lead(
         &self,
         guard: Guard,
         users: &TermUsers,
         work: impl Future<Output = Result<(), JobError>>,
-        pauses: &mut Backoff,
+        pauses: &mut Pauses<'_>,
     ) -> Result<Option<TermEnd>> {
         let client = &self.candidate.client;
         let (began, work) = (now(client), AssertUnwindSafe(work).catch_unwind());
-        let end = match guard.while_held(work).await {
+        let end = match pauses.during(guard.while_held(work)).await {
             Ok(Err(panic)) => TermEnd::Panicked(message(panic.as_ref())),
             Ok(Ok(Err(error))) => TermEnd::Failed(error),
             Ok(Ok(Ok(()))) if guard.is_held() => TermEnd::Finished,
             _ => TermEnd::Lost(guard.lost().await),
         };
-        let has_failed = self.report_end(&end);
+        let (has_failed, lasted) = (self.report_end(&end), now(client) - began);
         // A lost guard is kept while the term is in use, which keeps rivals out for a while longer.
         let lost_guard = if guard.is_held() {
             // The job has ended, so a loss during the release does not change how the term ended.
@@ -219,12 +213,11 @@ impl LeaderSelector {
         }
         users.until_unused(&self.candidate.path).await;
         drop(lost_guard);
-        let lasted = now(client) - began;
-        if !has_failed || lasted > LONGEST_PAUSE {
-            pauses.reset();
+        if has_failed {
+            pauses.after_failure(lasted).await
+        } else {
+            pauses.after_term(lasted).await
         }
-        if has_failed { pauses.pause() } else { sleep(client, FIRST_PAUSE.saturating_sub(lasted)) }
-            .await;
         Ok(None)
     }
 

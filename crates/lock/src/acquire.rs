@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use tracing::{Instrument, debug_span};
-use zk_recipes_core::recipe::{Session, promptly, within};
+use zk_recipes_core::recipe::{Session, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result};
 
 const OPERATION: &str = "lock";
@@ -21,8 +21,8 @@ pub(crate) enum Mode {
 }
 
 /// A lock, as one attempt on one session.
-pub(crate) trait Acquire: Sync {
-    type Guard: Send;
+pub(crate) trait Acquire: Clone + Send + Sync + 'static {
+    type Guard: Send + 'static;
 
     fn client_and_path(&self) -> (&Client, &str);
 
@@ -34,8 +34,11 @@ pub(crate) trait Acquire: Sync {
 }
 
 pub(crate) async fn wait<L: Acquire>(lock: &L) -> Result<L::Guard> {
+    let (client, path) = lock.client_and_path();
     loop {
-        if let Some(guard) = on_any_session(lock, Mode::Wait).await? {
+        if let Some(guard) =
+            client.contend(OPERATION, path, |session| attempt(lock, session, Mode::Wait)).await?
+        {
             return Ok(guard);
         }
     }
@@ -43,7 +46,7 @@ pub(crate) async fn wait<L: Acquire>(lock: &L) -> Result<L::Guard> {
 
 pub(crate) async fn try_once<L: Acquire>(lock: &L) -> Result<Option<L::Guard>> {
     let (client, path) = lock.client_and_path();
-    promptly(client, OPERATION, path, on_any_session(lock, Mode::Try)).await
+    client.try_contend(OPERATION, path, |session| attempt(lock, session, Mode::Try)).await
 }
 
 pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L::Guard> {
@@ -56,17 +59,13 @@ pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L:
     within(client, limit, OPERATION, path, wait(lock)).await
 }
 
-async fn on_any_session<L: Acquire>(lock: &L, mode: Mode) -> Result<Option<L::Guard>> {
-    let (client, path) = lock.client_and_path();
-    let attempt = |session: Session| {
-        let span = debug_span!("lock", path, session = %session.id());
-        // On the heap, so that callers' futures stay small.
-        Box::pin(lock.attempt(session, mode).instrument(span))
-    };
-    // An error that came before any attempt, such as `Closed`, has no path yet.
-    let name = |error: Error| match error.path() {
-        "" => error.during(OPERATION, path),
-        _ => error,
-    };
-    client.on_live_session(attempt).await.map_err(name)
+fn attempt<L: Acquire>(
+    lock: &L,
+    session: Session,
+    mode: Mode,
+) -> impl Future<Output = Result<Option<L::Guard>>> + use<L> {
+    let span = debug_span!("lock", path = lock.client_and_path().1, session = %session.id());
+    let lock = lock.clone();
+    // On the heap, so that the futures that wrap it stay small.
+    Box::pin(async move { lock.attempt(session, mode).await }.instrument(span))
 }

@@ -5,7 +5,7 @@
 //! knows that the rest are all that is left, and can take the lock as soon as they go, with no further read.
 //!
 //! A node of its own session stops counting as soon as its owner gives it up, without a round trip. That
-//! owner no longer holds, and every rival behind the two nodes still waits for the second.
+//! owner no longer holds, none of its fenced writes is under way, and every rival behind the two nodes still waits for the second.
 //!
 //! The one exception to "nothing can join ahead" is a writer that downgrades, and so leaves a read node in
 //! its place. A writer with a marked node changes that node before it does so. If such a node goes
@@ -220,10 +220,7 @@ impl Blocker {
         match &mut self.watch {
             Watch::None => Fired::LookAgain,
             Watch::Server { trigger, .. } => trigger.await,
-            Watch::Sibling(sibling) => {
-                sibling.given_up().await;
-                Fired::Deleted
-            }
+            Watch::Sibling(sibling) => sibling.given_up().await,
         }
     }
 

@@ -33,10 +33,13 @@
 //! - **Expiry.** A waiter joins the line again on the next session. A holder stays lost.
 //! - **Cancel safety.** Dropping a future or a [`Guard`] at any point leaves no node and no watch.
 //!   Parents are containers, so they go too.
+//! - **No sick waiter blocks the line.** A client that wins a lock and cannot prove its lease, as on a very
+//!   slow link, gives it up after a session timeout. A future that wins and is not polled gives it up after
+//!   half of one. Both join the line again when they can, and the log and the client's health say why.
 //!
 //! Every lock has the same calls: wait, try, wait up to a limit, `run`, `with_identity` and `contenders`.
 //! A wait with a limit gives `Timeout` if the lock is still taken, and `Unavailable` if ZooKeeper does
-//! not answer. A limit of zero tries once. A try that finds the lock taken writes nothing.
+//! not answer or the client has stepped aside. A limit of zero tries once. A try that finds the lock taken writes nothing.
 //!
 //! Waiting has no limit unless you give one, and goes on while ZooKeeper is away. Any call may fail
 //! with `InvalidInput` for a bad path, `NotAuthorized`, `Closed`, or `Overflow` if a path that has
@@ -58,7 +61,6 @@
 mod acquire;
 mod blockers;
 mod contender;
-mod driven;
 mod line;
 mod local_line;
 mod multi;

@@ -9,15 +9,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use zk_recipes_core::Result;
 use zk_recipes_core::recipe::{Local, OwnedNode, Session};
 
 use crate::acquire::Mode;
-use crate::driven::driven;
-use crate::order::LEASE;
 
 /// How many tasks may wait on the server at once. It is enough to have the next node ready at each
 /// release, while the creates of later ones are on their way.
@@ -79,19 +76,6 @@ struct Ticket {
 
 /// Waits for a place, and then runs `attempt`, or one that an earlier task has begun.
 pub(crate) async fn in_turn(
-    request: Request,
-    attempt: impl FnOnce(Session) -> BoxFuture<'static, Result<Won>> + Send + 'static,
-) -> Result<Won> {
-    if request.mode == Mode::Wait && !request.is_shared && request.marker != LEASE {
-        return take_turn(request, attempt).await;
-    }
-    // A future that nobody polls must hold up only those who would wait for it anyway. But a reader or a
-    // try would keep its place from the others, and a semaphore's early lease would block those ahead of it.
-    let (session, path) = (request.session.clone(), Arc::clone(&request.path));
-    driven(session.client(), &path, take_turn(request, attempt).boxed()).await
-}
-
-async fn take_turn(
     request: Request,
     attempt: impl FnOnce(Session) -> BoxFuture<'static, Result<Won>>,
 ) -> Result<Won> {

@@ -7,13 +7,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::{Either, select, try_join, try_join_all};
 use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Multiple, Result, path};
 
 use crate::acquire::{self, Acquire, Mode};
-use crate::driven::driven;
 use crate::line::{Line, node_deleted};
 use crate::order::LOCK;
 use crate::{Contender, contender};
@@ -165,13 +163,7 @@ impl Acquire for MultiLock {
         }
         self.lines.iter().try_for_each(|line| path::validate(&line.path))?;
         let won = match mode {
-            Mode::Wait => {
-                // Were its caller to stop polling it, a node that it has only tried would block the very
-                // rival that it waits for.
-                let (lock, path) = (self.clone(), self.client_and_path().1);
-                let waiting = async move { lock.wait_for_all(&session).await };
-                Some(driven(&self.client, path, waiting.boxed()).await?)
-            }
+            Mode::Wait => Some(self.wait_for_all(&session).await?),
             _ => self.try_all(&session).await?,
         };
         let Some(nodes) = won else { return Ok(None) };

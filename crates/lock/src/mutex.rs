@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use zk_recipes_core::recipe::{HoldOptions, Session};
-use zk_recipes_core::{Client, Guard, Hold, Result};
+use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result};
 
 use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
-use crate::order::LOCK;
+use crate::order::{self, LOCK};
 use crate::{Contender, contender, revoke};
 
 /// A lock with one holder, granted in the order of asking.
@@ -58,7 +58,8 @@ impl Mutex {
         self
     }
 
-    /// For recipes built on a mutex: the text before each node's number, and how its holds behave.
+    /// For recipes built on a mutex: the text before each node's number, and how its holds behave. With a
+    /// marker that stands for a read lock, which others would share, locking fails with `InvalidInput`.
     #[must_use]
     pub fn for_recipe(mut self, marker: &'static str, options: HoldOptions) -> Self {
         self.line.marker = marker;
@@ -134,6 +135,13 @@ impl Acquire for Mutex {
     }
 
     async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Guard>> {
+        if order::marks_reader(self.line.marker) {
+            let cause = format!(
+                "the marker {:?} stands for a read lock, which is shared",
+                self.line.marker
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, "lock", self.path()).because(cause));
+        }
         self.line.win(&session, mode, &self.options).await
     }
 }

@@ -50,7 +50,11 @@ fn has_marker(name: &str, marker: &str) -> bool {
 }
 
 pub(crate) fn is_reader(name: &str) -> bool {
-    split(name).is_some_and(|(head, _)| head.ends_with(READ) || head.ends_with(KAZOO_READ))
+    split(name).is_some_and(|(head, _)| marks_reader(head))
+}
+
+pub(crate) fn marks_reader(head: &str) -> bool {
+    head.ends_with(READ) || head.ends_with(KAZOO_READ)
 }
 
 /// Whether its owner may put a read node in its place before it goes.

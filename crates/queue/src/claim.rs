@@ -103,8 +103,16 @@ impl Engine {
         if let Some(claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
             return Ok(Some(Claim { since: self.now(), ..claim }));
         }
-        let search = |session| async move { self.search(&session, is_patient).await };
-        self.client.on_live_session(search).await
+        let search = |session| {
+            let engine = Arc::clone(self);
+            async move { engine.search(&session, is_patient).await }
+        };
+        let (client, path) = (&self.client, &self.settings.path);
+        if is_patient {
+            client.contend("take", path, search).await
+        } else {
+            client.try_contend("take", path, search).await
+        }
     }
 
     pub(crate) async fn claimed_ahead(&self) -> Option<Claim> {

@@ -1,7 +1,8 @@
 //! The rule that decides who gets which shard. It is a pure function: it reads no clock and no server.
 //!
 //! An even split gives each member the same number of shards, and some one more. Those extra places go to
-//! the members that have the most already, so that as many shards as possible stay where they are.
+//! the members that have the most already, so that as many shards as possible stay where they are. A member
+//! whose limit is below an even share gets its limit, and the others split the rest.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,27 +10,48 @@ use std::collections::BTreeSet;
 /// Spreads `pool` evenly over the members, whose shards so far are `before`, with the fewest moves.
 ///
 /// `before` may be anything: a shard outside the pool is taken away, and one that several members have
-/// counts as the first's.
-pub(crate) fn assign(mut pool: BTreeSet<u32>, before: &[&BTreeSet<u32>]) -> Vec<BTreeSet<u32>> {
-    let Some(each) = pool.len().checked_div(before.len()) else { return Vec::new() };
-    let extra = pool.len() % before.len();
+/// counts as the first's. `limits` has the most for each member.
+pub(crate) fn assign(
+    mut pool: BTreeSet<u32>,
+    before: &[&BTreeSet<u32>],
+    limits: &[usize],
+) -> Vec<BTreeSet<u32>> {
+    let total = pool.len();
     let mut after: Vec<BTreeSet<u32>> = before
         .iter()
         .map(|shards| shards.iter().copied().filter(|shard| pool.remove(shard)).collect())
         .collect();
 
-    let mut fullest_first: Vec<_> = after.iter_mut().collect();
-    fullest_first.sort_by_key(|shards| Reverse(shards.len()));
-    let quota = |rank: usize| each + usize::from(rank < extra);
-    for (rank, shards) in fullest_first.iter_mut().enumerate() {
-        let surplus = shards.len().saturating_sub(quota(rank));
+    let mut fullest_first: Vec<_> = after.iter_mut().zip(limits.iter().copied()).collect();
+    fullest_first.sort_by_key(|(shards, _)| Reverse(shards.len()));
+    let quotas = quotas(total, &Vec::from_iter(fullest_first.iter().map(|(_, limit)| *limit)));
+    for ((shards, _), quota) in fullest_first.iter_mut().zip(&quotas) {
+        let surplus = shards.len().saturating_sub(*quota);
         pool.extend((0..surplus).filter_map(|_| shards.pop_last()));
     }
-    for (rank, shards) in fullest_first.iter_mut().enumerate() {
-        let room = quota(rank) - shards.len();
+    for ((shards, _), quota) in fullest_first.iter_mut().zip(&quotas) {
+        let room = quota - shards.len();
         shards.extend((0..room).filter_map(|_| pool.pop_first()));
     }
     after
+}
+
+/// Splits `total` as evenly as the `limits` allow. The first members get what does not divide.
+fn quotas(total: usize, limits: &[usize]) -> Vec<usize> {
+    let (mut left, mut sharers) = (total, limits.len());
+    let mut lowest_first = limits.to_vec();
+    lowest_first.sort_unstable();
+    for limit in lowest_first {
+        if limit <= left / sharers {
+            (left, sharers) = (left - limit, sharers - 1);
+        }
+    }
+    let Some(each) = left.checked_div(sharers) else { return limits.to_vec() };
+    let mut extra = 0..left % sharers;
+    let quota = |&limit: &usize| {
+        if limit <= each { limit } else { each + usize::from(extra.next().is_some()) }
+    };
+    limits.iter().map(quota).collect()
 }
 
 #[cfg(test)]
@@ -41,6 +63,10 @@ mod tests {
     use super::*;
 
     type Split = Vec<BTreeSet<u32>>;
+
+    fn assign(pool: BTreeSet<u32>, before: &[&BTreeSet<u32>]) -> Split {
+        super::assign(pool, before, &vec![usize::MAX; before.len()])
+    }
 
     fn spread(count: u32, before: &Split) -> Split {
         assign((0..count).collect(), &before.iter().collect::<Vec<_>>())
@@ -70,6 +96,23 @@ mod tests {
             let sizes = || after.iter().map(BTreeSet::len);
             prop_assert!(sizes().max().unwrap() - sizes().min().unwrap() <= 1);
             prop_assert_eq!(&assign(pool, &after.iter().collect::<Vec<_>>()), &after);
+        }
+
+        #[test]
+        fn nobody_gets_more_than_its_limit_or_two_fewer_than_another_while_it_has_room(
+            count in 0..60_u32,
+            members in vec((btree_set(0..60_u32, 0..20), 0..25_usize), 0..8),
+        ) {
+            let (before, limits): (Vec<_>, Vec<_>) = members.iter().map(|(had, limit)| (had, *limit)).unzip();
+            let after = super::assign((0..count).collect(), &before, &limits);
+            let given: Vec<_> = after.iter().flatten().collect();
+            prop_assert_eq!(given.len(), limits.iter().sum::<usize>().min(count as usize));
+            prop_assert_eq!(BTreeSet::from_iter(&given).len(), given.len());
+            let most = after.iter().map(BTreeSet::len).max().unwrap_or(0);
+            for (shards, limit) in after.iter().zip(&limits) {
+                prop_assert!(shards.len() == *limit || (shards.len() < *limit && shards.len() + 1 >= most));
+            }
+            prop_assert_eq!(&super::assign((0..count).collect(), &Vec::from_iter(&after), &limits), &after);
         }
 
         #[test]

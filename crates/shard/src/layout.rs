@@ -45,6 +45,11 @@ impl Layout {
     pub(crate) fn shard(&self, index: u32) -> String {
         path::join(&self.owners(), &index.to_string())
     }
+
+    /// A path as long as that of any owner's node.
+    pub(crate) fn longest_owner(&self, count: u32) -> String {
+        path::join(&self.shard(count), &format!("{:UNIQUE_PREFIX$}lock-{:010}", "", 0))
+    }
 }
 
 /// What a member says in the name of its node, so that one listing tells the planner everything.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::assign::assign;
 use crate::layout::millis;
+use crate::offer::Offer;
 
 /// The plans of a fleet, by member id.
 pub(crate) type Plans = BTreeMap<String, Plan>;
@@ -20,12 +21,12 @@ pub(crate) struct Plan {
     pub(crate) is_away: bool,
 }
 
-/// The plans for `members`, each with its grace. A member that has gone keeps its shards, and gets no
+/// The plans for `members`, each with its grace and its offer. A member that has gone keeps its shards, and gets no
 /// more, unless it has no grace or `is_overdue`.
 pub(crate) fn revise(
     count: u32,
     old: &Plans,
-    members: &BTreeMap<&str, Duration>,
+    members: &BTreeMap<&str, (Duration, Offer)>,
     is_overdue: impl Fn(&str) -> bool,
 ) -> Plans {
     let (mut new, mut pool) = (Plans::new(), BTreeSet::from_iter(0..count));
@@ -38,7 +39,12 @@ pub(crate) fn revise(
     let none = BTreeSet::new();
     let before: Vec<_> =
         members.keys().map(|id| old.get(*id).map_or(&none, |plan| &plan.shards)).collect();
-    for ((id, grace), shards) in members.iter().zip(assign(pool, &before)) {
+    let is_anyone_well = members.values().any(|(_, offer)| !offer.steps_back);
+    let limit = |(_, offer): &(Duration, Offer)| {
+        if offer.steps_back && is_anyone_well { 0 } else { offer.limit.unwrap_or(usize::MAX) }
+    };
+    let limits = Vec::from_iter(members.values().map(limit));
+    for ((id, (grace, _)), shards) in members.iter().zip(assign(pool, &before, &limits)) {
         new.insert((*id).to_owned(), Plan { shards, grace: *grace, is_away: false });
     }
     new
@@ -115,7 +121,7 @@ mod tests {
             count in 1..100_u32,
             present in vec(proptest::sample::subsequence(&IDS, 0..=6), 1..10),
         ) {
-            let members = |ids: &[&'static str]| ids.iter().map(|id| (*id, Duration::MAX)).collect();
+            let members = |ids: &[&'static str]| ids.iter().map(|id| (*id, (Duration::MAX, Offer::default()))).collect();
             let shards = |plans: &Plans| Vec::from_iter(plans.values().map(|plan| plan.shards.clone()));
             let first = revise(count, &Plans::new(), &members(&IDS), |_| false);
             let mut plans = first.clone();

@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, try_join};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::{debug, warn};
-use zk_recipes_core::recipe::{HoldOptions, Instant, now, run_again, sleep, unless};
-use zk_recipes_core::{ErrorKind, Hold, Node, Outcome, Result, Transaction};
+use zk_recipes_core::recipe::{HoldOptions, Instant, Session, now, run_again, sleep, unless};
+use zk_recipes_core::{ErrorKind, Hold, Node, Outcome, Result, Transaction, path};
 use zk_recipes_lock::Mutex;
 
 use crate::Shards;
 use crate::layout::Presence;
+use crate::offer::Offer;
 use crate::plan::{Plan, Plans, revise};
 
 /// How many plans are read at a time.
@@ -43,6 +44,17 @@ pub(crate) async fn take_turns(shards: &Shards, id: &str) -> Result<Infallible> 
     shards.client.on_live_session(turn).await
 }
 
+/// The czxid and the offer of the member's node that is called `name`. One that cannot be read offers all.
+async fn read_offer(
+    session: &Session,
+    folder: &str,
+    name: String,
+) -> Result<(String, (i64, Offer))> {
+    let read = session.client().get(&path::join(folder, &name)).await;
+    let node = unless(ErrorKind::NotAuthorized, unless(ErrorKind::NoNode, read))?.flatten();
+    Ok((name, node.map(|node| (node.stat.czxid, Offer::parse(&node.value))).unwrap_or_default()))
+}
+
 struct Planner<'a> {
     shards: &'a Shards,
     hold: &'a Hold,
@@ -59,6 +71,7 @@ impl Planner<'_> {
         let mut unread =
             BTreeSet::from_iter(unless(ErrorKind::NoNode, folder)?.unwrap_or_default());
         let (members_path, mut names) = (layout.members(), BTreeSet::new());
+        let mut offers = BTreeMap::new();
         loop {
             let changed = session.wait_for_children(&members_path, |listed| {
                 Some(BTreeSet::from_iter(listed.iter().cloned())).filter(|listed| *listed != names)
@@ -72,11 +85,21 @@ impl Planner<'_> {
             // A member whose plan is deleted or spoilt makes a new node, so each new node's plan is read.
             let newcomers = listed.difference(&names).filter_map(|name| Presence::parse(name));
             unread.extend(newcomers.map(|member| member.id.to_owned()));
-            self.read(std::mem::take(&mut unread)).await?;
+            let new_nodes = Vec::from_iter(listed.difference(&names).cloned());
+            let reads =
+                stream::iter(new_nodes).map(|name| read_offer(session, &members_path, name));
+            let reads = reads.buffered(IN_FLIGHT).try_collect::<Vec<_>>();
+            offers.extend(try_join(reads, self.read(std::mem::take(&mut unread))).await?.0);
+            offers.retain(|name, _| listed.contains(name));
             names = listed;
 
-            let members = names.iter().filter_map(|name| Presence::parse(name));
-            let members = members.map(|member| (member.id, member.grace)).collect();
+            // A member that changes its offer has two nodes for a moment, and the newer counts.
+            let mut nodes = Vec::from_iter(offers.iter());
+            nodes.sort_by_key(|(_, (czxid, _))| *czxid);
+            let members = nodes.into_iter().filter_map(|(name, (_, offer))| {
+                Presence::parse(name).map(|member| (member.id, (member.grace, *offer)))
+            });
+            let members = members.collect();
             let time = now(client);
             let is_overdue = |id: &str| self.due.get(id).is_some_and(|due| *due <= time);
             let new = revise(*count, &self.plans, &members, is_overdue);

@@ -2,6 +2,7 @@
 //! shard is taken away. Each slot is a task of its own, so that no shard waits for another.
 
 use std::any::Any;
+use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +11,11 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
-use zk_recipes_core::recipe::{HoldOptions, OwnedNode, backoff, now, sleep, unless};
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, backoff, now, report, sleep, unless};
 use zk_recipes_core::{Error, ErrorKind, Hold, LossReason, Result};
 use zk_recipes_lock::Mutex;
 
+use crate::census::{Condition, Entry};
 use crate::{Shard, Shards, WorkEnd, WorkError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -40,19 +42,33 @@ pub(crate) struct Slot {
 
 impl Slot {
     /// Returns when the shard has been drained and released, or with an error that ends the member.
-    pub(crate) async fn run(self) -> Result<()> {
+    pub(crate) async fn run(self, mut entry: Entry) -> Result<()> {
         let Job { shards: Shards { client, layout, .. }, id, .. } = &*self.job;
         let lock = Mutex::new(client, layout.shard(self.index))
             .with_identity(id)
             .for_recipe("lock-", HoldOptions::new("shard"));
         let mut pauses = backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
+        // When the first of the runs began that have failed in a row.
+        let mut failing_since = None;
+        let mut _no_room = None;
         while let Some(locked) = self.unless_draining(lock.lock()).await {
             match locked {
                 // The member's session has ended, and it will join again with new slots.
                 Ok(guard) if guard.session().id() != self.id_node.session().id() => break,
                 Ok(guard) => {
+                    _no_room = None;
                     let began = now(client);
-                    let end = self.work(&guard).await;
+                    let lasts = async {
+                        sleep(client, LONGEST_PAUSE).await;
+                        entry.set(Condition::Working);
+                        pending().await
+                    };
+                    let end = tokio::select! {
+                    biased;
+                    end = self.work(&guard) => end,
+                    never = lasts => never,
+                    };
+                    let (ended, session_timeout) = (now(client), guard.session().timeout());
                     self.report(&end);
                     // A release that an outage leaves unconfirmed carries on, and ends no membership.
                     let released = unless(ErrorKind::OutcomeUnknown, guard.release().await);
@@ -63,13 +79,29 @@ impl Slot {
                             return Err(error.caused_by(reason));
                         }
                         WorkEnd::Failed(_) | WorkEnd::Panicked(_)
-                            if now(client) - began < LONGEST_PAUSE => {}
-                        _ => pauses.reset(),
+                            if ended - began < LONGEST_PAUSE =>
+                        {
+                            match failing_since {
+                                None => failing_since = Some(began),
+                                Some(since) if ended - since >= session_timeout / 4 => {
+                                    entry.set(Condition::Failing(ended - since))
+                                }
+                                Some(_) => {}
+                            }
+                        }
+                        end => {
+                            if matches!(end, WorkEnd::Finished) {
+                                entry.set(Condition::Working);
+                            }
+                            pauses.reset();
+                            failing_since = None;
+                        }
                     }
                 }
-                // The first member of a large fleet is given more than one session can hold. Others will come.
                 Err(error) if error.kind() == ErrorKind::TooLarge => {
-                    error!(path = lock.path(), "cannot take a shard yet: {error}");
+                    let text =
+                        "cannot take some yet, as the client has too many other ephemeral nodes";
+                    _no_room = Some(report(client, &format!("shards {:?}: {text}", layout.root)));
                 }
                 Err(error) => return Err(error),
             }

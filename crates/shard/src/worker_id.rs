@@ -4,20 +4,28 @@
 //! with that number. Of two claimants the later always sees the earlier, so both cannot win. Each node's
 //! path is unique, which is what fences a holder's transactions. Claimants that meet take turns from then
 //! on, so that a fleet that starts together needs a few requests for each process.
+//!
+//! Nothing records when a number was freed, since its holder may have crashed. So the winner lets it rest,
+//! unless no number can have been freed lately. The servers count the deletes under each node, and remove
+//! the folder of the numbers a whole round of container checks before its parent. If neither of the two has
+//! lost a child, the last release was at least that long ago.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::time::Duration;
 
-use zk_recipes_core::recipe::{
-    HoldOptions, OwnedNode, Session, promptly, run_again, unless, within,
-};
-use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, path};
+use futures_util::FutureExt;
+use futures_util::future::try_join;
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, run_again, sleep, unless, within};
+use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Stat, path};
 use zk_recipes_lock::Mutex;
 
 use crate::layout::given_name;
 
 const OPERATION: &str = "take a worker id at";
+
+/// How long a number stays unused between two holders.
+const REST: Duration = Duration::from_secs(3);
 
 /// The numbers below a limit, each held by one process at most, as Snowflake-style generators need.
 ///
@@ -40,8 +48,9 @@ const OPERATION: &str = "take a worker id at";
 /// before. A holder rides out disconnects while its lease lasts, and is told of a loss before anyone else
 /// can have the number: see [`Hold`]. It must then acquire again, and may get another number.
 ///
-/// The next holder may start at once after a release. If ids also contain the time, wait for longer than
-/// your machines' clocks can differ between the last id and the release.
+/// A freed number rests for 3 s, so ids that also contain the time do not repeat unless your machines' clocks
+/// differ by more. The next holder waits that out, so every way of acquiring takes 3 s more, beyond any
+/// limit, once numbers have been freed under the path. On ZooKeeper 3.4 it always does.
 ///
 /// # On the server
 ///
@@ -63,6 +72,12 @@ pub struct WorkerId {
     guard: Guard,
 }
 
+/// A number that has been won.
+enum Won {
+    Rested(WorkerId),
+    MayBeWarm(WorkerId),
+}
+
 impl WorkerIds {
     /// The numbers from zero to just below `limit`, at `path`. Nothing is sent or checked until it is used.
     pub fn new(client: &Client, path: impl Into<String>, limit: u32) -> Self {
@@ -80,17 +95,11 @@ impl WorkerIds {
     /// `InvalidInput` for a bad path or a limit of zero.
     pub async fn acquire(&self) -> Result<WorkerId> {
         self.validate()?;
-        let attempt = |session: Session| async move {
-            loop {
-                if let Some(id) = self.take(&session).await? {
-                    return Ok(id);
-                }
-                let folder = self.folder();
-                let freed = session.wait_for_children(&folder, |names| self.lowest_free(names));
-                unless(ErrorKind::NoNode, freed.await)?;
+        loop {
+            if let Some(id) = self.rest(self.win().await?).await {
+                return Ok(id);
             }
-        };
-        self.client.on_live_session(|session| Box::pin(attempt(session))).await
+        }
     }
 
     /// Takes the lowest free number, unless all are taken.
@@ -100,8 +109,16 @@ impl WorkerIds {
     /// `Unavailable` if there is no answer within the connection timeout.
     pub async fn try_acquire(&self) -> Result<Option<WorkerId>> {
         self.validate()?;
-        let attempt = |session: Session| Box::pin(async move { self.take(&session).await });
-        promptly(&self.client, OPERATION, &self.path, self.client.on_live_session(attempt)).await
+        let attempt = |session| {
+            let ids = self.clone();
+            async move { ids.take(&session).await }
+        };
+        while let Some(won) = self.client.try_contend(OPERATION, &self.path, attempt).await? {
+            if let Some(id) = self.rest(won).await {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     /// Waits up to `limit` for a number. With zero, it tries once.
@@ -110,15 +127,48 @@ impl WorkerIds {
     ///
     /// `Timeout` if all are still taken, and `Unavailable` if ZooKeeper does not answer.
     pub async fn acquire_timeout(&self, limit: Duration) -> Result<WorkerId> {
-        if !limit.is_zero() {
-            return within(&self.client, limit, OPERATION, &self.path, self.acquire()).await;
+        if limit.is_zero() {
+            let full =
+                || Error::new(ErrorKind::Timeout, OPERATION, &self.path).because("all are taken");
+            return self.try_acquire().await?.ok_or_else(full);
         }
-        let full =
-            || Error::new(ErrorKind::Timeout, OPERATION, &self.path).because("all are taken");
-        self.try_acquire().await?.ok_or_else(full)
+        self.validate()?;
+        loop {
+            let won = within(&self.client, limit, OPERATION, &self.path, self.win()).await?;
+            if let Some(id) = self.rest(won).await {
+                return Ok(id);
+            }
+        }
     }
 
-    async fn take(&self, session: &Session) -> Result<Option<WorkerId>> {
+    async fn win(&self) -> Result<Won> {
+        let attempt = |session: Session| {
+            let (ids, folder) = (self.clone(), self.folder());
+            async move {
+                loop {
+                    if let Some(won) = ids.take(&session).await? {
+                        return Ok(won);
+                    }
+                    let freed = session.wait_for_children(&folder, |names| ids.lowest_free(names));
+                    unless(ErrorKind::NoNode, freed.await)?;
+                }
+            }
+        };
+        self.client.contend(OPERATION, &self.path, attempt).await
+    }
+
+    /// Gives `None` if the number was lost meanwhile.
+    async fn rest(&self, won: Won) -> Option<WorkerId> {
+        let id = match won {
+            Won::Rested(id) => return Some(id),
+            Won::MayBeWarm(id) => id,
+        };
+        let (session, rest) = (id.session().clone(), sleep(&self.client, REST));
+        let resting = async move { id.while_held(rest).await.map(|()| id) };
+        session.drive(OPERATION, &self.path, resting.boxed()).await.ok()
+    }
+
+    async fn take(&self, session: &Session) -> Result<Option<Won>> {
         let (folder, mut turn) = (self.folder(), None);
         loop {
             session.tidied(&folder).await;
@@ -126,8 +176,9 @@ impl WorkerIds {
             let node =
                 session.create_unique(&folder, &number.to_string(), self.client.identity()).await?;
             if self.is_alone(&node, number).await? {
-                let confirmed = Guard::confirm([node], HoldOptions::new("worker_id")).await;
-                return confirmed.map(|guard| Some(WorkerId { number, guard }));
+                let won = if self.is_unused(session).await? { Won::Rested } else { Won::MayBeWarm };
+                let guard = Guard::confirm([node], HoldOptions::new("worker_id")).await?;
+                return Ok(Some(won(WorkerId { number, guard })));
             }
             node.remove().await?;
             if turn.is_none() {
@@ -152,6 +203,16 @@ impl WorkerIds {
             return Err(run_again(error.because("its node was deleted")));
         }
         Ok(numbers(&names).filter(|taken| *taken == number).count() == 1)
+    }
+
+    /// Whether it is certain that no number has been freed lately.
+    async fn is_unused(&self, session: &Session) -> Result<bool> {
+        let (client, folder) = (session.client(), self.folder());
+        let (folder, parent) = try_join(client.exists(&folder), client.exists(&self.path)).await?;
+        let has_lost_none = |stat: &Stat| stat.cversion == stat.num_children;
+        // On ZooKeeper 3.4 the folder has data, as it only stands in for a container, and goes at once.
+        let folder = folder.filter(|folder| folder.data_length == 0);
+        Ok([folder, parent].iter().all(|stat| stat.as_ref().is_some_and(has_lost_none)))
     }
 
     fn lowest_free(&self, names: &[String]) -> Option<u32> {

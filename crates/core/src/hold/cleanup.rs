@@ -74,6 +74,11 @@ impl Cleanup {
         Some(shared)
     }
 
+    /// Makes the session's other tasks wait until the servers have removed the node.
+    pub(super) fn forbid_early_handover(&self) {
+        self.ownership.iter().for_each(|ownership| ownership.disown());
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         self.ownership.as_ref().is_some_and(|ownership| Arc::strong_count(ownership) > 1)
     }
@@ -99,7 +104,7 @@ impl Cleanup {
             session.state().pending_deletes.enter(path::split(target.path()).0)
         };
         let unsent = sent.is_none().then(|| pending(&session, &target));
-        ownership.iter().filter(|_| sent.is_some()).for_each(Ownership::end);
+        ownership.iter().filter(|_| sent.is_some()).for_each(Ownership::give_up);
         Some(self.session.client().runtime().spawn(async move {
             if let Some((reply, connection)) = sent
                 && finish(&connection, target.path(), reply.await.map(drop)).await.is_ok()
@@ -145,6 +150,15 @@ impl Target {
                 Ok(stat.filter(|stat| is_ours(stat.ephemeral_owner)).map(|_| path.clone()))
             }
         }
+    }
+
+    /// Deletes the node that [`find`](Self::find) gave.
+    async fn delete(&self, connection: &Connection, path: &str) -> Answer<()> {
+        if !matches!(self, Self::Contested { .. }) {
+            return delete(connection, path).await.map(drop);
+        }
+        let delete = Write::Delete { path: path.to_owned(), version: None };
+        connection.commit_while_alive(Priority::Cleanup, &[delete], path).await.map(drop)
     }
 
     /// For a create whose reply was lost: if it may yet be applied, keeps looking for its node in the
@@ -198,7 +212,7 @@ async fn remove(
                     abandon(&connection);
                     return Ok(());
                 }
-                Ok(Some(path)) => delete(&connection, &path).await.map(drop).inspect_err(|fault| {
+                Ok(Some(path)) => target.delete(&connection, &path).await.inspect_err(|fault| {
                     may_be_late =
                         matches!((fault, &target), (Fault::Interrupted, Target::Contested { .. }))
                             && session.state().may_have_late_writes();
@@ -241,8 +255,8 @@ async fn sweep(status: &Status, session: &SessionState, path: &str, is_contested
             Target::Prefix(path.to_owned())
         };
         if let Ok(Some(found)) = target.find(&connection).await {
-            match delete(&connection, &found).await {
-                Ok(_) | Err(Fault::Refused(_)) => return,
+            match target.delete(&connection, &found).await {
+                Ok(()) | Err(Fault::Refused(_)) => return,
                 Err(Fault::Interrupted) if is_contested => return abandon(&connection),
                 Err(_) => {}
             }

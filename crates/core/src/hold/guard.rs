@@ -5,11 +5,11 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 
 use tokio::task::JoinHandle;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::node::until_holdable;
 use super::state::SharedState;
 use super::{Exclusive, Hold, OwnedNode, confirm_removal};
+use crate::session::LeaseUser;
 use crate::types::{Error, ErrorKind, LossReason, Result, unless};
 
 /// Owns a lock, permit or leadership, and releases it when dropped. It has all the methods of its
@@ -28,8 +28,7 @@ use crate::types::{Error, ErrorKind, LossReason, Result, unless};
 #[must_use = "dropping a guard releases it"]
 pub struct Guard<K = Exclusive> {
     hold: Hold<K>,
-    /// While any of these exists, the session keeps its lease.
-    _lease: TaskTrackerToken,
+    _lease: LeaseUser,
 }
 
 /// How a recipe's [`Guard`] behaves.
@@ -69,6 +68,8 @@ impl<K> Guard<K> {
     ///
     /// - [`HoldLost`](ErrorKind::HoldLost) if a node that was being watched has been deleted. It
     ///   is marked to [run the attempt again](crate::recipe::run_again).
+    /// - [`Unavailable`](ErrorKind::Unavailable) if no lease can be proved for a session timeout. The attempt
+    ///   is run again once the client is [fit](crate::Client::fit).
     /// - [`SessionLost`](ErrorKind::SessionLost) or [`Closed`](ErrorKind::Closed).
     /// - [`InvalidInput`](ErrorKind::InvalidInput) unless there are nodes, all of one session.
     pub async fn confirm(nodes: impl Into<Vec<OwnedNode>>, options: HoldOptions) -> Result<Self> {
@@ -81,7 +82,7 @@ impl<K> Guard<K> {
                 .because("a hold needs nodes of one session"));
         };
         let session = first.session().clone();
-        let _lease = session.state().lease_users.token();
+        let _lease = session.state().use_lease();
         let (epoch, connection) = until_holdable(&session, &mut nodes).await?;
         let state = SharedState::begin(session, nodes, options, epoch, connection);
         Ok(Self { hold: Hold { state, kind: PhantomData }, _lease })

@@ -5,7 +5,7 @@ use super::cleanup::{Cleanup, Target};
 use super::node::yield_to;
 use super::{Guard, OwnedNode, Session};
 use crate::client::{NewNode, Parents, Transaction};
-use crate::session::{Answer, Connection, Fault, committed};
+use crate::session::{Answer, Connection, Fault, Priority, committed};
 use crate::transport::{Request, ServerVersion, Write};
 use crate::types::{
     CreateMode, Encode, ErrorKind, LossReason, Outcome, Result, Stat, codec, lock, path,
@@ -136,6 +136,12 @@ impl<K> Guard<K> {
             return Err(self.error("commit", reason));
         }
         let mut cleanups = std::mem::take(&mut *lock(&state.cleanups));
+        // This transaction may be under way when the nodes are given up.
+        cleanups.iter().for_each(Cleanup::forbid_early_handover);
+        let claimed = cleanups.iter().find_map(|cleanup| match &cleanup.target {
+            Some(Target::Contested { path, .. }) => Some(path.clone()),
+            _ => None,
+        });
         // It can be applied only once, unless a successor's node on the same path would pass the checks.
         let may_repeat = state.options.fence.is_some()
             || cleanups.iter().all(|cleanup| matches!(cleanup.target, Some(Target::Unique(_))));
@@ -147,7 +153,13 @@ impl<K> Guard<K> {
                 }
                 connection => connection?,
             };
-            match connection.commit(&prepared.writes).await {
+            let answer = match &claimed {
+                Some(path) => {
+                    connection.commit_while_alive(Priority::Normal, &prepared.writes, path).await
+                }
+                None => connection.commit(&prepared.writes).await,
+            };
+            match answer {
                 Ok(mut outcomes) => {
                     // On 3.4 they have the parents to remove.
                     if connection.version != ServerVersion::V3_4 {

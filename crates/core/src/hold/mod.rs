@@ -2,6 +2,8 @@
 //! guards and holds that tie those nodes to the session's lease.
 
 mod cleanup;
+mod contend;
+mod driven;
 mod guard;
 mod in_transaction;
 mod node;
@@ -11,6 +13,7 @@ mod rerun;
 mod session;
 mod sibling;
 mod state;
+mod step_back;
 mod view;
 
 pub use self::guard::{Guard, HoldOptions};
@@ -18,4 +21,5 @@ pub use self::node::OwnedNode;
 pub use self::outage::{confirm, confirm_removal, promptly, within};
 pub use self::session::Session;
 pub use self::sibling::Sibling;
+pub use self::step_back::StepBack;
 pub use self::view::{Exclusive, FencingToken, Hold, HoldState, Multiple, Shared};

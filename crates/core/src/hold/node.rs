@@ -4,7 +4,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Version;
 
 use super::Session;
@@ -12,7 +11,7 @@ use super::cleanup::{Cleanup, Target};
 use super::own_watch::OwnWatch;
 use super::sibling::Ownership;
 use crate::client::{NewNode, Parents, find_protected};
-use crate::session::{Answer, Connection, Epoch, Fault};
+use crate::session::{Answer, Connection, Epoch, Fault, LeaseUser};
 use crate::transport::{Request, Write};
 use crate::types::{
     CreateMode, Encode, Error, ErrorKind, LossReason, Result, Stat, codec, path, run_again,
@@ -27,7 +26,7 @@ use crate::types::{
 pub struct OwnedNode {
     pub(super) cleanup: Cleanup,
     pub(super) watch: OwnWatch,
-    lease: Option<TaskTrackerToken>,
+    lease: Option<LeaseUser>,
 }
 
 impl OwnedNode {
@@ -74,7 +73,9 @@ impl OwnedNode {
     /// Says that it is next in line. The session then keeps its lease as a holder's does, so that
     /// [`Guard::confirm`](crate::Guard::confirm) needs no request however long the wait has been.
     pub fn expect_grant(&mut self) {
-        self.lease = Some(self.session().state().lease_users.token());
+        if self.lease.is_none() {
+            self.lease = Some(self.session().state().use_lease());
+        }
     }
 
     /// Does all that [`Guard::confirm`](crate::Guard::confirm) would have to wait for, and fails as it
@@ -111,13 +112,31 @@ impl OwnedNode {
 }
 
 /// Waits until the session is connected, its lease is fresh, and those of `nodes` that are watched are
-/// known to be there. The caller must be a user of the lease.
+/// known to be there. The caller must be a user of the lease. Since the nodes block others meanwhile, it
+/// gives up after a session timeout, or at once if the client is known to be unable.
 pub(super) async fn until_holdable(
     session: &Session,
     nodes: &mut [OwnedNode],
 ) -> Result<(Epoch, Connection)> {
     let path = nodes.first().map(|node| node.path().to_owned()).unwrap_or_default();
-    let mut attempts = session.attempts("hold", &path);
+    let (client, waiting) = (session.client(), wait_for_lease(session, nodes, &path));
+    let cause = tokio::select! {
+    biased;
+    outcome = client.runtime().timeout(session.timeout(), waiting) => match outcome {
+    Some(outcome) => return outcome,
+    None => client.status().fail_lease(session.state()),
+    },
+    cause = client.unfit() => cause,
+    };
+    Err(run_again(cause.during("hold", &path)))
+}
+
+async fn wait_for_lease(
+    session: &Session,
+    nodes: &mut [OwnedNode],
+    path: &str,
+) -> Result<(Epoch, Connection)> {
+    let mut attempts = session.attempts("hold", path);
     loop {
         let connection = attempts.connection().await?;
         for node in nodes.iter_mut().filter(|node| !node.watch.is_idle()) {

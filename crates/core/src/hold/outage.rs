@@ -58,7 +58,8 @@ pub async fn confirm_removal(
 /// # Errors
 ///
 /// Once `attempt` has been dropped: [`Timeout`](ErrorKind::Timeout) if ZooKeeper answers, so that the wait
-/// was for a rival, and [`Unavailable`](ErrorKind::Unavailable) if it does not. When a link has just
+/// was for a rival, and [`Unavailable`](ErrorKind::Unavailable) if it does not, or if the client is
+/// [unfit](Client::unfit). When a link has just
 /// fallen silent, telling them apart can add up to a second to a `limit` of under two seconds.
 pub async fn within<T>(
     client: &Client<impl Scope>,
@@ -86,12 +87,18 @@ pub async fn within<T>(
     if let Some(outcome) = client.runtime().timeout(limit, watched).await {
         return outcome;
     }
+    if let Some(cause) = client.status().unfitness() {
+        return Err(cause.during(operation, path));
+    }
     if client.state().is_connected() {
         answered.as_mut().await;
     }
     if client.state().is_connected() && answered.take_output() == Some(true) {
-        return Err(Error::new(ErrorKind::Timeout, operation, path)
-            .because(format!("not within {limit:?}")));
+        let cause = match client.status().hindrance() {
+            Some(hindrance) => format!("not within {limit:?}; {hindrance}"),
+            None => format!("not within {limit:?}"),
+        };
+        return Err(Error::new(ErrorKind::Timeout, operation, path).because(cause));
     }
     Err(unavailable(client, operation, path))
 }
@@ -127,7 +134,10 @@ fn has_answered_within(client: &Client<impl Scope>, period: Duration) -> bool {
 
 fn unavailable(client: &Client<impl Scope>, operation: &'static str, path: &str) -> Error {
     let hosts = client.config().settings.host_list();
-    let cause = format!("no answer from {hosts} ({})", client.health());
+    let cause = match client.status().hindrance().filter(|_| client.state().is_connected()) {
+        Some(hindrance) => hindrance,
+        None => format!("no answer from {hosts} ({})", client.health()),
+    };
     Error::new(ErrorKind::Unavailable, operation, path).because(cause)
 }
 

@@ -26,9 +26,13 @@ impl<S: Scope> Client<S> {
         loop {
             let session = self.live_session().await?;
             let began = self.runtime().now();
-            match attempt(session.clone()).await {
-                Err(error) if calls_for_rerun(&error, &session) => {}
+            let cause = match attempt(session.clone()).await {
+                Err(error) if calls_for_rerun(&error, &session) => error.kind(),
                 outcome => return outcome,
+            };
+            // It has stepped aside for lack of a lease, and would only be in the way again.
+            if cause == ErrorKind::Unavailable {
+                Box::pin(self.fit()).await;
             }
             if self.runtime().now() - began > SETTLED {
                 (failures, pauses) = (0, None);

@@ -48,6 +48,12 @@ impl Session {
         self.state().timeout
     }
 
+    /// How many ephemeral nodes it can have in all, if their paths are as long as this one. See
+    /// [`max_request_size`](crate::ClientBuilder::max_request_size).
+    pub fn node_limit(&self, path: &str) -> usize {
+        self.state().node_limit(self.client.config().namespace.len() + path.len())
+    }
+
     /// A client whose reads and writes use this session and no other.
     pub fn client(&self) -> &Client<OneSession> {
         &self.client

@@ -1,6 +1,7 @@
 //! The state that a guard and its holds share, and the task that ends the hold when its lease lapses, its
 //! session ends or its node is deleted.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -37,6 +38,8 @@ pub(super) struct SharedState {
     lost: CancellationToken,
     pub(super) cleanups: Mutex<Vec<Cleanup>>,
     freed: CancellationToken,
+    /// The fenced writes that may yet be applied. One that never gets its answer counts for good.
+    pub(super) open_commits: AtomicUsize,
 }
 
 impl SharedState {
@@ -62,6 +65,7 @@ impl SharedState {
             lost: CancellationToken::new(),
             cleanups: Mutex::new(cleanups),
             freed: CancellationToken::new(),
+            open_commits: AtomicUsize::new(0),
         });
         telemetry::hold_began(state.options.recipe, waited);
         debug!(recipe = state.options.recipe, path = state.path(), session = %state.session.id(), "holding");
@@ -124,6 +128,10 @@ impl SharedState {
     /// Starts to remove the nodes, the last first.
     pub(super) fn free(&self) -> Vec<JoinHandle<Result<()>>> {
         let mut cleanups = std::mem::take(&mut *lock(&self.cleanups));
+        // A commit is counted before it checks the hold, which has ended by now. So none starts after this.
+        if self.open_commits.fetch_add(0, SeqCst) > 0 {
+            cleanups.iter().for_each(Cleanup::forbid_early_handover);
+        }
         let tasks = cleanups.iter_mut().rev().filter_map(Cleanup::start).collect();
         self.freed.cancel();
         tasks

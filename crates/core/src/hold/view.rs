@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -153,7 +154,16 @@ impl<K> Hold<K> {
                     return Err(attempts.fail(self.error("commit", reason)));
                 }
             };
-            let fault = match connection.commit(&prepared.writes).await {
+            self.state.open_commits.fetch_add(1, SeqCst);
+            let answer = if self.is_held() {
+                connection.commit(&prepared.writes).await
+            } else {
+                Err(Fault::Unsent)
+            };
+            if !matches!(answer, Err(Fault::Interrupted)) {
+                self.state.open_commits.fetch_sub(1, SeqCst);
+            }
+            let fault = match answer {
                 Ok(outcomes) => return prepared.report(config, Ok(outcomes)),
                 Err(fault) => fault,
             };

@@ -47,6 +47,10 @@ pub(crate) struct ConnectionInfo {
     pub(super) last_poll: Mutex<Instant>,
     /// When a request other than a heartbeat was last answered.
     pub(super) answered_at: Mutex<Option<Instant>>,
+    /// How long the latest heartbeat's request took.
+    pub(super) round_trip: Mutex<Duration>,
+    /// When the server last refused a request as throttled.
+    pub(super) throttled_at: Mutex<Option<Instant>>,
     pub(super) ended: CancellationToken,
 }
 
@@ -189,6 +193,25 @@ impl ConnectionInfo {
     /// Whether it has answered a caller within `period`.
     pub(crate) fn has_answered_within(&self, period: Duration) -> bool {
         lock(&self.answered_at).is_some_and(|at| self.session.runtime.now() - at < period)
+    }
+
+    /// Says so if its server has been throttling it.
+    pub(super) fn throttling(&self) -> Option<String> {
+        let since = self.session.runtime.now() - (*lock(&self.throttled_at))?;
+        let text = || format!("{} is overloaded, and is throttling requests", self.endpoint.host);
+        (since < self.session.timeout / 2).then(text)
+    }
+
+    /// Says so if it is too slow to keep a lease.
+    pub(super) fn slowness(&self) -> Option<String> {
+        let (round_trip, timeout) = (*lock(&self.round_trip), self.session.timeout);
+        (round_trip > timeout / 10).then(|| {
+format!(
+"a round trip to {} takes {round_trip:.1?}, and a session timeout of {timeout:?} needs one of under {:?}",
+self.endpoint.host,
+timeout / 10
+)
+})
     }
 
     /// How many bytes of requests and replies may be in flight now.

@@ -84,6 +84,8 @@ pub(super) fn start(opened: Opened) -> Connection {
         burst: Mutex::default(),
         last_poll: Mutex::new(runtime.now()),
         answered_at: Mutex::default(),
+        round_trip: Mutex::default(),
+        throttled_at: Mutex::default(),
         ended: CancellationToken::new(),
     });
     let (sender, commands) = mpsc::unbounded_channel();
@@ -266,10 +268,11 @@ impl ConnectionTask {
         }
         let answer = reply.map_err(Fault::from);
         let is_usable = !matches!(answer, Err(Fault::Interrupted));
-        if !is_usable {
-            self.info.hang_up();
-        } else if !request.is_heartbeat {
-            *lock(&self.info.answered_at) = Some(now);
+        match answer {
+            Err(Fault::Interrupted) => self.info.hang_up(),
+            Err(Fault::Throttled) => *lock(&self.info.throttled_at) = Some(now),
+            _ if request.is_heartbeat => *lock(&self.info.round_trip) = now - request.sent,
+            _ => *lock(&self.info.answered_at) = Some(now),
         }
         let mut ephemerals = lock(&session.ephemerals);
         ephemerals.settle(request.ephemerals, answer.as_ref());

@@ -55,12 +55,18 @@ impl Ephemerals {
         Self { limit, paths: HashSet::new(), known: 0, reserved: 0, in_doubt: 0, recounted: None }
     }
 
+    /// How many nodes with paths of this length fit when there are no others.
+    pub(super) fn room_for(&self, path_length: usize) -> usize {
+        self.limit / (PER_PATH + path_length)
+    }
+
     /// Reserves room for the ephemeral nodes among `writes`.
     pub(super) fn reserve(&mut self, writes: &[Write], now: Instant) -> Verdict {
         let mut effect = Effect::default();
         for (step, write) in writes.iter().enumerate() {
+            let is_undone = matches!(writes.get(step + 1), Some(Write::Delete { path, .. }) if path == write.path());
             match write {
-                Write::Create { path, mode, .. } if mode.is_ephemeral() => {
+                Write::Create { path, mode, .. } if mode.is_ephemeral() && !is_undone => {
                     let number = if mode.is_sequential() { SEQUENCE_NUMBER } else { 0 };
                     effect.bytes += PER_PATH + path.len() + number;
                     effect.creates.push(step);

@@ -7,14 +7,16 @@ use std::pin::pin;
 use futures_util::future::join;
 
 use super::lease::Schedule;
-use super::{Connection, Priority};
+use super::{Connection, Priority, Status};
 use crate::transport::Request;
 
-/// Keeps the lease's proof going. It writes only while somebody uses the lease. Otherwise its syncs
-/// keep the proof one write short of complete, so that a lock's own create completes it.
-pub(super) async fn keep_lease(connection: &Connection) -> Infallible {
+/// Keeps the lease's proof going. It writes only while somebody uses the lease, or the client has to show that
+/// it can keep one. Otherwise its syncs keep the proof one write short of complete, so that a lock's own
+/// create completes it.
+pub(super) async fn keep_lease(status: &Status, connection: &Connection) -> Infallible {
     let (session, runtime) = (&connection.session, &connection.session.runtime);
     let mut schedule = Schedule::new(session.timeout, connection.hops, runtime.now());
+    let mut last_success = runtime.now();
     // A failure ends the connection, and with it this future, or is made up for by the next heartbeat.
     loop {
         let mut due = pin!(runtime.sleep(schedule.due() - runtime.now()));
@@ -29,15 +31,22 @@ pub(super) async fn keep_lease(connection: &Connection) -> Infallible {
         }
         let started = runtime.now();
         // There are two, as a follower can lose its note of one.
-        let _ =
+        let syncs =
             join(connection.sync(Priority::Heartbeat), connection.sync(Priority::Heartbeat)).await;
         let synced = runtime.now();
-        if !session.lease_users.is_empty() {
+        if syncs.0.is_ok() || syncs.1.is_ok() {
+            last_success = synced;
+        } else if synced - last_success > session.timeout {
+            // A server that throttles everything still keeps the session, and so its nodes in others' way.
+            connection.hang_up();
+        }
+        if !session.lease_users.is_empty() || status.unfitness().is_some() {
             let _ = connection.empty_write(Priority::Heartbeat).await;
         } else if connection.hops > 1 {
             let _ = connection.sync(Priority::Heartbeat).await;
         }
         schedule.record(started, synced, runtime.now());
+        status.note_heartbeat(session);
     }
 }
 

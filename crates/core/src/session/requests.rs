@@ -3,6 +3,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 
@@ -11,7 +12,7 @@ use super::fault::TTL_HINT;
 use super::trigger::PersistentWatch;
 use super::{Answer, Connection, Fault, Priority, Trigger};
 use crate::transport::{Read, Request, Response, ServerVersion, WatchId, Write};
-use crate::types::{Acl, CreateMode, ErrorKind, Node, Outcome, Stat};
+use crate::types::{Acl, AuthId, CreateMode, ErrorKind, Node, Outcome, Permission, Stat};
 
 /// The server keeps a TTL in five bytes.
 const LONGEST_TTL_MILLIS: u128 = 0xFF_FFFF_FFFF;
@@ -116,6 +117,41 @@ impl Connection {
             return Ok(Vec::new());
         }
         committed(self.call(Request::Multi(writes.to_vec())).await)
+    }
+
+    /// Commits `writes`, which delete the session's ephemeral node at `path`, only if the session still lives.
+    ///
+    /// A leader with local sessions takes a session that has ended for another server's local one, and accepts
+    /// its writes, so a late delete would remove the node of the path's next owner. But no leader accepts an
+    /// ephemeral create from such a session. So the transaction makes the node once more, and deletes it again.
+    pub(crate) async fn commit_while_alive(
+        &self,
+        priority: Priority,
+        writes: &[Write],
+        path: &str,
+    ) -> Answer<Vec<Outcome>> {
+        self.check_steps(writes)?;
+        let send = |writes| self.send(priority, Request::Multi(writes));
+        // Servers that check ACLs for events tell nobody of a node that nobody may read.
+        let (mode, acl) =
+            (CreateMode::Ephemeral, vec![Acl::new(Permission::NONE, AuthId::anyone())]);
+        let create = Write::Create { path: path.to_owned(), data: Bytes::new(), mode, acl };
+        let checked =
+            [writes, &[create, Write::Delete { path: path.to_owned(), version: None }]].concat();
+        // ZooKeeper 3.4 has no local sessions.
+        if self.version > ServerVersion::V3_4
+            && Request::multi_size(&checked) <= self.session.settings.max_request_size
+        {
+            match committed(send(checked).await) {
+                // A full quota or a new ACL forbids the create, and the node must not stay for that.
+                Err(Fault::Refused(error)) if error.failed_step() >= Some(writes.len()) => {}
+                answer => {
+                    return answer
+                        .map(|outcomes| outcomes.into_iter().take(writes.len()).collect());
+                }
+            }
+        }
+        committed(send(writes.to_vec()).await)
     }
 
     /// Refuses a transaction that this server cannot read.

@@ -13,7 +13,7 @@ use super::lease::{Epoch, Lease};
 use super::locals::Locals;
 use super::path_counts::PathCounts;
 use super::seen_parents::SeenParents;
-use crate::transport::{Instant, Runtime, ServerVersion, SessionGrant};
+use crate::transport::{Endpoint, Instant, Runtime, ServerVersion, SessionGrant};
 use crate::types::{LossReason, SessionId, lock};
 
 pub(crate) struct SessionState {
@@ -23,9 +23,9 @@ pub(crate) struct SessionState {
     pub(super) settings: Arc<Settings>,
     /// Set when the session ends, to what its holds are told.
     pub(crate) end: OnceLock<LossReason>,
-    /// One token for each guard, and each waiter that expects one soon. While there are any, heartbeats
-    /// include the write that extends the lease.
-    pub(crate) lease_users: TaskTracker,
+    /// One token for each [`LeaseUser`](super::LeaseUser). While there are any, heartbeats include the write
+    /// that extends the lease.
+    pub(super) lease_users: TaskTracker,
     /// The fixed paths at which this session owns a node, or is about to.
     pub(crate) claims: PathCounts,
     /// The parents under which a dropped node's delete has not been sent yet.
@@ -36,6 +36,8 @@ pub(crate) struct SessionState {
     pub(super) may_have_late_writes: AtomicBool,
     /// Set once a server has turned out to be older than 3.6, which costs a connection to find out.
     pub(super) old_version: OnceLock<ServerVersion>,
+    /// Its last server, from when its runtime has shut down until it is closed.
+    pub(super) orphaned_at: Mutex<Option<Endpoint>>,
     pub(super) grant: SessionGrant,
     pub(super) ephemerals: Mutex<Ephemerals>,
     /// Asks the heartbeat for a write now.
@@ -62,6 +64,7 @@ impl SessionState {
             seen_parents: SeenParents::default(),
             may_have_late_writes: AtomicBool::new(false),
             old_version: OnceLock::new(),
+            orphaned_at: Mutex::default(),
             grant,
             ephemerals: Mutex::new(Ephemerals::new(settings.max_request_size)),
             lease_wanted: Notify::new(),
@@ -102,6 +105,16 @@ impl SessionState {
         lease.extend(self.runtime.now(), until);
         drop(lease);
         self.lease_extended.notify_waiters();
+    }
+
+    /// How many ephemeral nodes with paths of this length it can have in all.
+    pub(crate) fn node_limit(&self, path_length: usize) -> usize {
+        // Older servers do not list a session's nodes when they end it.
+        if self.old_version.get().is_some() {
+            usize::MAX
+        } else {
+            lock(&self.ephemerals).room_for(path_length)
+        }
     }
 
     /// Whether a write that was sent on an earlier connection may yet be applied.

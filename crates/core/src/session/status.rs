@@ -8,6 +8,8 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, broadcast};
 use tracing::{debug, error, info, warn};
 
+use super::fitness::Fitness;
+use super::problems::Problems;
 use super::{Connection, SessionState, Settings};
 use crate::telemetry;
 use crate::transport::Instant;
@@ -27,6 +29,7 @@ pub(crate) enum Role {
 pub(crate) struct Status {
     pub(super) settings: Arc<Settings>,
     pub(super) role: Role,
+    pub(crate) problems: Problems,
     current: RwLock<Current>,
     /// Unlike a `watch` channel, this wakes its waiters in order, so a simulation replays.
     changed: Notify,
@@ -41,7 +44,13 @@ struct Current {
     cut_off_at: Option<Instant>,
     /// The newest connection, which may be down.
     connection: Option<Connection>,
+    /// Why there is no connection.
     problem: Option<String>,
+    /// Whether this outage's cause is in the log.
+    has_logged_problem: bool,
+    fitness: Fitness,
+    /// Why it last failed to prove a lease.
+    unfitness: String,
     /// What calls fail with once there will be no more connections.
     end: Option<Error>,
 }
@@ -55,11 +64,15 @@ impl Status {
             cut_off_at: Some(since),
             connection: None,
             problem: None,
+            has_logged_problem: false,
+            fitness: Fitness::default(),
+            unfitness: String::new(),
             end: None,
         };
         Self {
             settings: Arc::clone(settings),
             role,
+            problems: Problems::default(),
             current: RwLock::new(current),
             changed: Notify::new(),
             transitions: broadcast::Sender::new(UNREAD_TRANSITIONS),
@@ -103,7 +116,7 @@ impl Status {
     }
 
     /// How long there has been no connection.
-    fn cut_off_for(&self) -> Duration {
+    pub(super) fn cut_off_for(&self) -> Duration {
         let at = self.current().cut_off_at;
         at.map(|at| self.settings.runtime.now() - at).unwrap_or_default()
     }
@@ -145,7 +158,56 @@ impl Status {
             state: state.unwrap_or(ConnectionState::Suspended),
             since: self.settings.runtime.now() - current.since,
             server: current.connection.as_ref().map(|it| it.endpoint.host.to_string()),
-            problem: current.problem.clone(),
+            problem: current
+                .problem
+                .clone()
+                .or_else(|| (!current.fitness.is_fit()).then(|| current.unfitness.clone()))
+                .or_else(|| current.connection.as_ref()?.throttling())
+                .or_else(|| self.problems.summary()),
+        }
+    }
+
+    /// What is slowing the client's calls, if anything is.
+    pub(crate) fn hindrance(&self) -> Option<String> {
+        let connection = self.last_connection()?;
+        connection.throttling().or_else(|| connection.slowness())
+    }
+
+    /// While the client stays out of all lines, the error that says why.
+    pub(crate) fn unfitness(&self) -> Option<Error> {
+        let current = self.current();
+        let error = || Error::new(ErrorKind::Unavailable, "", "").because(&current.unfitness);
+        (!current.fitness.is_fit() && current.end.is_none()).then(error)
+    }
+
+    /// Takes note that `session` has won a place and got no lease for it, and gives the error that says so.
+    pub(crate) fn fail_lease(&self, session: &SessionState) -> Error {
+        let cause =
+            self.hindrance().unwrap_or_else(|| "no quorum confirms its session in time".into());
+        let mut current = self.current_mut();
+        if current.fitness.is_fit() {
+            current.unfitness = format!(
+                "stepping aside from locks, elections and shards until it can prove a lease: {cause}"
+            );
+            warn!(session = %session.id, "{}", current.unfitness);
+        }
+        current.fitness.fail(session.runtime.now(), session.timeout);
+        let error = Error::new(ErrorKind::Unavailable, "", "").because(&current.unfitness);
+        drop(current);
+        self.changed.notify_waiters();
+        error
+    }
+
+    /// Lets a client that is unfit come back, once its lease has been fresh for long enough.
+    pub(super) fn note_heartbeat(&self, session: &SessionState) {
+        if self.current().fitness.is_fit() {
+            return;
+        }
+        let fresh = session.fresh_lease().map(|epoch| (session.id, epoch));
+        self.current_mut().fitness.observe(session.runtime.now(), fresh);
+        if self.current().fitness.is_fit() {
+            info!(session = %session.id, "it can prove a lease again");
+            self.changed.notify_waiters();
         }
     }
 
@@ -191,7 +253,7 @@ impl Status {
         let state =
             if is_first { ConnectionState::Connected } else { ConnectionState::Reconnected };
         self.change(state, |current| {
-            current.cut_off_at = None;
+            (current.cut_off_at, current.has_logged_problem) = (None, false);
             let previous = current.connection.replace(connection.clone());
             let (requested, negotiated) = (self.settings.session_timeout, connection.session.timeout);
             let is_news = previous.is_none_or(|previous| previous.session.timeout != negotiated);
@@ -208,11 +270,16 @@ impl Status {
         });
     }
 
-    /// Records why there is no connection, for [`health`](Self::health).
+    /// Records why there is no connection, for [`health`](Self::health), and logs the first cause of an outage.
     pub(super) fn set_problem(&self, problem: String) {
         let mut current = self.current_mut();
-        if self.role == Role::Main && current.state.is_none() && current.problem.is_none() {
-            warn!("cannot reach ZooKeeper yet; still trying: {problem}");
+        if current.end.is_none() && !std::mem::replace(&mut current.has_logged_problem, true) {
+            match self.role {
+                Role::Main => warn!("cannot reach ZooKeeper yet; still trying: {problem}"),
+                Role::Watches => {
+                    warn!("watches and caches have no connection yet; still trying: {problem}")
+                }
+            }
         }
         current.problem = Some(problem);
     }

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::connector::{Connector, NewSession, close_session};
+use super::orphan::LAST_CHANCE;
 use super::{
     Answer, Connection, Fault, Priority, Role, SessionState, Settings, Status, ensemble, heartbeat,
 };
@@ -105,6 +106,7 @@ impl SupervisorTask {
             }
         }
         connection.hang_up();
+        self.finished.cancel();
     }
 
     /// Says whether a server has confirmed the end of the session.
@@ -172,7 +174,7 @@ impl SupervisorTask {
             match self.status.role {
                 Role::Main => {
                     let members = ensemble::follow(&self.status.settings, connection);
-                    join(heartbeat::keep_lease(connection), members).await.0
+                    join(heartbeat::keep_lease(&self.status, connection), members).await.0
                 }
                 Role::Watches => heartbeat::check_leader(connection).await,
             }
@@ -197,6 +199,14 @@ impl SupervisorTask {
 impl Drop for SupervisorTask {
     fn drop(&mut self) {
         self.status.end(Error::new(ErrorKind::Closed, "", "").because("its runtime has shut down"));
+        let status = &self.status;
+        let may_close = !self.finished.is_cancelled()
+            && status.role == Role::Main
+            && status.cut_off_for() < LAST_CHANCE
+            && status.settings.runtime.transport.works_on_any_runtime();
+        if let Some(connection) = status.last_connection().filter(|_| may_close) {
+            connection.session.orphan(&connection.endpoint);
+        }
         self.finished.cancel();
     }
 }

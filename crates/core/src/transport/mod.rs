@@ -56,6 +56,12 @@ pub trait Transport: Send + Sync + 'static {
         task
     }
 
+    /// Whether [`connect`](Self::connect) also works on a new runtime, once the client's own has shut down. The
+    /// client then gets a brief chance to end its session.
+    fn works_on_any_runtime(&self) -> bool {
+        false
+    }
+
     /// The ways to reach `host`, each of which is tried. An error says why there are none.
     fn resolve<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, Result<Vec<Endpoint>, String>>;
 

@@ -32,6 +32,10 @@ impl Transport for Tcp {
         tokio::time::sleep(duration)
     }
 
+    fn works_on_any_runtime(&self) -> bool {
+        true
+    }
+
     fn random(&self) -> u128 {
         uuid::Uuid::new_v4().as_u128()
     }

@@ -56,7 +56,8 @@ pub struct Health {
     pub since: Duration,
     /// The server of the latest connection, as `host:port`.
     pub server: Option<String>,
-    /// What is known of why it is not connected.
+    /// What is known of why it is not connected, or is connected and cannot do its part: its link is too slow
+    /// for a lease, its server throttles it, or one of its recipes has stepped aside.
     pub problem: Option<String>,
 }
 

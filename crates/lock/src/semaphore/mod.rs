@@ -133,7 +133,7 @@ impl Semaphore {
         Self::new(client, path, 0).view.contenders().await
     }
 
-    fn request(&self, permits: usize) -> Result<Request<'_>> {
+    fn request(&self, permits: usize) -> Result<Request> {
         path::validate(self.path())?;
         let cause = match self.limit {
             Limit::Fixed(limit) if permits > limit => {
@@ -142,7 +142,7 @@ impl Semaphore {
             _ if !(1..=MOST_AT_ONCE).contains(&permits) => {
                 format!("cannot take {permits} permits (1 to {MOST_AT_ONCE} at once)")
             }
-            _ => return Ok(Request { semaphore: self, permits }),
+            _ => return Ok(Request { semaphore: self.clone(), permits }),
         };
         Err(Error::new(ErrorKind::InvalidInput, "lock", self.path()).because(cause))
     }
@@ -192,12 +192,13 @@ impl SemaphoreView {
     }
 }
 
-struct Request<'a> {
-    semaphore: &'a Semaphore,
+#[derive(Clone)]
+struct Request {
+    semaphore: Semaphore,
     permits: usize,
 }
 
-impl Acquire for Request<'_> {
+impl Acquire for Request {
     type Guard = Guard<Shared>;
 
     fn client_and_path(&self) -> (&Client, &str) {
