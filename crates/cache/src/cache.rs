@@ -72,19 +72,22 @@ impl<T> Cache<T> {
     ///
     /// # Errors
     ///
-    /// `Closed` if the client closes first, and `AuthFailed` if the server refuses its credentials.
+    /// - `NotAuthorized` while a cache of children or of a subtree may not read its own path. It goes
+    ///   on trying, and turns live once the ACL is mended.
+    /// - `Closed` if the client closes first, and `AuthFailed` if the server refuses its credentials.
     #[doc(alias = "initialized")]
     pub async fn ready(&self) -> Result<()> {
         let mut snapshots = self.subscribe();
         let loaded = snapshots.wait_for(|snapshot| snapshot.status != Status::Loading).await;
-        loaded.map(drop).map_err(|_| self.stopped("load"))
+        let refusal = loaded.map_err(|_| self.stopped("load"))?.refusal.clone();
+        refusal.map_or(Ok(()), Err)
     }
 
     /// Waits until it is live, and shows every write that was acknowledged before this call.
     ///
     /// # Errors
     ///
-    /// `Closed` if the client closes first, and `AuthFailed` if the server refuses its credentials.
+    /// Those of [`ready`](Self::ready).
     pub async fn catch_up(&self) -> Result<()> {
         self.0.reader.catch_up().await.map_err(|error| match error.kind() {
             ErrorKind::Closed => self.stopped("catch up with"),
@@ -92,7 +95,7 @@ impl<T> Cache<T> {
         })?;
         let (waiter, published) = oneshot::channel();
         let _ = self.0.waiters.send(waiter);
-        published.await.map_err(|_| self.stopped("catch up with"))
+        published.await.map_err(|_| self.stopped("catch up with"))?
     }
 
     /// Whether it is loading, live or stale.

@@ -25,8 +25,9 @@ use crate::scope::Scope;
 /// How often a cache that is busy or behind publishes its progress, and looks at its status.
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 
-/// Answered once the cache is live and has published every event that its watch has queued.
-pub(crate) type Waiter = oneshot::Sender<()>;
+/// Answered once the cache is live and has published every event that its watch has queued, or has
+/// found that it may not list its path.
+pub(crate) type Waiter = oneshot::Sender<Result<()>>;
 
 pub(crate) struct Engine<T> {
     client: Client,
@@ -98,6 +99,13 @@ impl<T: Value> Engine<T> {
                 self.live_until = current_until;
             }
             self.take_events();
+            if let State::Following(changed) = &mut self.state
+                && self.replica.refusal.is_some()
+                && !waiters.is_empty()
+            {
+                // The ACL may have just been mended, which no event tells.
+                changed.insert(self.replica.root().to_owned());
+            }
             let is_read = self.read().await;
             if is_read {
                 // Events that came during the read are the only ones that it does not cover.
@@ -106,13 +114,16 @@ impl<T: Value> Engine<T> {
                 if !self.take_events() && matches!(self.state, State::Following(_)) {
                     self.live_until = current_now;
                 }
+                self.publisher.refusal.clone_from(&self.replica.refusal);
                 self.publisher.publish(&self.replica.nodes, now(&self.client) < self.live_until);
             } else {
                 self.live_until = Instant::default();
                 self.publisher.stale();
             }
             if now(&self.client) < self.live_until {
-                waiters.drain(..).for_each(|waiter| waiter.send(()).unwrap_or_default());
+                for waiter in waiters.drain(..) {
+                    let _ = waiter.send(self.replica.refusal.clone().map_or(Ok(()), Err));
+                }
             }
             waiters.retain(|waiter| !waiter.is_closed());
         }

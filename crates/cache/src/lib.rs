@@ -38,6 +38,8 @@
 //!   that an ACL hides, and a server that has been deposed as leader and does not know it yet.
 //! - **Bad nodes.** One that does not decode, or may not be read, has an [error](Entry::error) and
 //!   keeps its last good value. It stops nothing else.
+//! - **A path that may not be listed.** A cache of children or of a subtree is then `Stale` and keeps
+//!   its contents, and [`Cache::ready`] gives `NotAuthorized`. It recovers once the ACL is mended.
 //! - **Cancel safety.** Any future may be dropped. Dropping the last clone of a cache and the last of
 //!   its streams removes its watch and its tasks.
 //! - **On the server** it stores nothing. A path that does not exist gives an empty cache.

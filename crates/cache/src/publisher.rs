@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::watch;
-use zk_recipes_core::Client;
+use zk_recipes_core::{Client, Error};
 
 use crate::snapshot::Nodes;
 use crate::telemetry::Meter;
@@ -18,12 +18,14 @@ pub(crate) struct Publisher<T> {
     /// How often the contents have changed. Readers see it without the lock around the snapshot.
     revision: Arc<AtomicU64>,
     meter: Meter,
+    /// Goes out with the nodes. While there is one, they do not count as live.
+    pub(crate) refusal: Option<Error>,
 }
 
 impl<T> Publisher<T> {
     pub(crate) fn new(client: &Client, kind: &'static str) -> Self {
         let snapshots = watch::Sender::new(Snapshot::empty());
-        Self { snapshots, revision: Arc::default(), meter: Meter::new(client, kind) }
+        Self { snapshots, revision: Arc::default(), meter: Meter::new(client, kind), refusal: None }
     }
 
     pub(crate) fn subscribe(&self) -> (watch::Receiver<Snapshot<T>>, Arc<AtomicU64>) {
@@ -32,6 +34,7 @@ impl<T> Publisher<T> {
 
     /// Publishes `nodes`, as live or else as stale.
     pub(crate) fn publish(&mut self, nodes: &Nodes<T>, is_live: bool) {
+        let is_live = is_live && self.refusal.is_none();
         let status = if is_live { Status::Live } else { Status::Stale };
         if !is_live {
             self.stale();
@@ -40,6 +43,7 @@ impl<T> Publisher<T> {
         // Swapped, so that the old nodes are freed outside the lock that readers take.
         let mut nodes = nodes.clone();
         self.snapshots.send_if_modified(|snapshot| {
+            snapshot.refusal.clone_from(&self.refusal);
             let has_changed = !snapshot.nodes.ptr_eq(&nodes);
             if has_changed {
                 std::mem::swap(&mut snapshot.nodes, &mut nodes);

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use zk_recipes_core::recipe::Reader;
-use zk_recipes_core::{ErrorKind, Node, Result, path};
+use zk_recipes_core::{Error, ErrorKind, Node, Result, path};
 
 use crate::progress::Progress;
 use crate::scope::Scope;
@@ -22,6 +22,8 @@ pub(crate) struct Replica<T> {
     pub(crate) nodes: Nodes<T>,
     /// Nodes that may not be read, and so cannot be listed either.
     pub(crate) denied: BTreeSet<String>,
+    /// Why nothing below the root can be read. The nodes there are then the last that were known.
+    pub(crate) refusal: Option<Error>,
 }
 
 impl<T: Value> Replica<T> {
@@ -32,6 +34,7 @@ impl<T: Value> Replica<T> {
             progress: Arc::default(),
             nodes: Nodes::new(),
             denied: BTreeSet::new(),
+            refusal: None,
         }
     }
 
@@ -44,6 +47,9 @@ impl<T: Value> Replica<T> {
         let mut unseen: HashSet<Arc<str>> = self.nodes.keys().cloned().collect();
         self.denied.clear();
         self.load(self.scope.root.clone(), &mut unseen).await?;
+        if self.refusal.is_some() {
+            return Ok(());
+        }
         for path in unseen {
             self.nodes.remove(&path);
         }
@@ -69,12 +75,16 @@ impl<T: Value> Replica<T> {
             }
             match &read {
                 Ok(node) => inspect(&path, node),
+                Err(error) if self.hides_everything(&path, error) => {}
                 Err(_) => self.forget_below(&path),
             }
             self.store(&path, read);
         };
         reader.get_many(paths, note).await?;
         // What lies below a node that may be read again is unknown.
+        if opened.contains(&self.scope.root) && self.scope.depth > 0 {
+            return self.reload().await;
+        }
         for path in opened {
             self.load(path, &mut HashSet::new()).await?;
         }
@@ -145,12 +155,16 @@ impl<T: Value> Replica<T> {
 
     fn store(&mut self, path: &str, read: Result<Node>) {
         self.progress.offer(&self.nodes);
+        if path == self.scope.root {
+            self.note_refusal(read.as_ref().err().filter(|it| self.hides_everything(path, it)));
+        }
+        let is_in_scope = self.scope.holds_root || path != self.scope.root;
         let is_held = match &read {
-            Ok(_) => self.scope.holds_root || path != self.scope.root,
+            Ok(_) => is_in_scope,
             Err(error) if error.kind() == ErrorKind::NoNode => false,
             Err(_) => {
                 self.denied.insert(path.to_owned());
-                true
+                is_in_scope
             }
         };
         if !is_held {
@@ -161,6 +175,18 @@ impl<T: Value> Replica<T> {
         } else if let Some(entry) = Entry::after(self.nodes.get(path), path, read) {
             self.nodes.insert(entry.key(), entry);
         }
+    }
+
+    fn hides_everything(&self, path: &str, error: &Error) -> bool {
+        path == self.scope.root && self.scope.depth > 0 && error.kind() != ErrorKind::NoNode
+    }
+
+    fn note_refusal(&mut self, refusal: Option<&Error>) {
+        // A root that has an entry is logged as any other unusable node.
+        if let Some(error) = refusal.filter(|_| self.refusal.is_none() && !self.scope.holds_root) {
+            tracing::warn!(path = self.scope.root, "a cache cannot list its nodes: {error}");
+        }
+        self.refusal = refusal.cloned();
     }
 
     fn forget_below(&mut self, parent: &str) {

@@ -8,7 +8,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use zk_recipes_core::{Bytes, path};
+use zk_recipes_core::{Bytes, Error, path};
 
 use crate::Entry;
 
@@ -21,7 +21,8 @@ pub enum Status {
     Loading,
     /// It follows the server, and is less than half a session timeout behind.
     Live,
-    /// It holds what was last known: ZooKeeper is out of reach, or the cache has fallen behind or stopped.
+    /// It holds what was last known: ZooKeeper is out of reach, the cache has fallen behind or stopped, or
+    /// it may not list its path, for which [`ready`](crate::Cache::ready) gives an error.
     Stale,
 }
 
@@ -31,11 +32,13 @@ pub struct Snapshot<T = Bytes> {
     pub(crate) status: Status,
     /// How often the cache has turned stale, so that no subscriber misses a short outage.
     pub(crate) outages: u64,
+    /// Why the cache may not list its path.
+    pub(crate) refusal: Option<Error>,
 }
 
 impl<T> Snapshot<T> {
     pub(crate) fn empty() -> Self {
-        Self { nodes: Nodes::new(), status: Status::Loading, outages: 0 }
+        Self { nodes: Nodes::new(), status: Status::Loading, outages: 0, refusal: None }
     }
 
     /// The cache's status at that time.
@@ -81,7 +84,7 @@ pub(crate) fn below<'a, T>(
 
 impl<T> Clone for Snapshot<T> {
     fn clone(&self) -> Self {
-        Self { nodes: self.nodes.clone(), ..*self }
+        Self { nodes: self.nodes.clone(), refusal: self.refusal.clone(), ..*self }
     }
 }
 

@@ -128,8 +128,8 @@ pub enum NodeState<T = Bytes> {
 /// # assert_eq!(*brokers.get("1").unwrap(), "10.0.0.1:9092"); Ok(()) }
 /// ```
 ///
-/// The parent has an entry only to report that it may not be read. It outlasts disconnects and expiry,
-/// says when it is stale, is cancel-safe and stores nothing, as
+/// The parent never has an entry. If it may not be read, [`ready`](Cache::ready) says so. The cache
+/// outlasts disconnects and expiry, says when it is stale, is cancel-safe and stores nothing, as
 /// [every cache](crate#what-every-cache-promises) does.
 #[doc(alias = "ChildrenWatch")]
 pub struct PathChildrenCache<T = Bytes>(Cache<T>);

@@ -117,12 +117,7 @@ impl ServiceRegistry {
     /// `NotAuthorized` if the service may not be listed.
     pub async fn provider(&self, name: &str) -> Result<ServiceProvider> {
         let provider = self.provider_lazy(name)?;
-        let instances = provider.instances();
-        instances.catch_up().await?;
-        match instances.snapshot().get(instances.path()).and_then(|service| service.error()) {
-            Some(refusal) => Err(refusal.clone()),
-            None => Ok(provider),
-        }
+        provider.instances().catch_up().await.map(|()| provider)
     }
 
     /// Like [`provider`](Self::provider), but returns at once. It picks nothing until its

@@ -1,10 +1,12 @@
 //! Changes that no watch reports, or that a node's zxids do not show.
 
-use zk_recipes::cache::{Change, NodeCache, PathChildrenCache, TreeCache};
+use zk_recipes::cache::{Change, NodeCache, PathChildrenCache, Status, TreeCache};
 use zk_recipes::counter::SharedValue;
+use zk_recipes::discovery::{GroupMember, ServiceRegistry};
+use zk_recipes::shard::ShardObserver;
 use zk_recipes::{Acl, AuthId, Client, ErrorKind, Permission, Stat};
 use zk_recipes_testkit::{TestServer, eventually};
-use zk_recipes_tests::{Result, Rig, SHORT_SESSION, connect_with, soon};
+use zk_recipes_tests::{Result, Rig, SHORT_SESSION, connect_with, kind, soon};
 
 #[tokio::test]
 async fn a_write_with_the_same_zxids_on_a_wiped_server_is_another_write() -> Result<()> {
@@ -82,4 +84,57 @@ async fn what_an_acl_has_hidden_is_found_by_the_audit() -> Result<()> {
         .await?;
     }
     Ok(eventually("the node is new", async || *node.get().unwrap() == "new").await?)
+}
+
+async fn allow(rig: &Rig, what: Permission) -> Result<()> {
+    rig.admin.set_acl(&rig.path, &[Acl::new(what, AuthId::anyone())], None).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_parent_that_may_not_be_read_is_an_error_and_not_a_child() -> Result<()> {
+    let rig = Rig::new().await?;
+    rig.admin.create(&rig.at("a"), "").with_parents().await?;
+    let unreadable = Permission::ADMIN | Permission::CREATE | Permission::DELETE;
+    allow(&rig, unreadable).await?;
+    let cache = PathChildrenCache::<String>::new(&rig.admin, &rig.path)?;
+    let seen = || {
+        let snapshot = cache.snapshot();
+        (snapshot.iter().map(|it| it.name()).collect::<Vec<_>>().join(" "), snapshot.status())
+    };
+    let error = soon(cache.ready()).await.unwrap_err();
+    assert_eq!((error.kind(), error.path()), (ErrorKind::NotAuthorized, &*rig.path));
+    assert_eq!(seen(), (String::new(), Status::Stale));
+
+    allow(&rig, Permission::ALL).await?;
+    eventually("it recovers", async || seen() == ("a".into(), Status::Live)).await?;
+    cache.ready().await?;
+
+    // Only the audit can notice this.
+    allow(&rig, unreadable).await?;
+    eventually("it is refused", async || cache.ready().await.is_err()).await?;
+    assert_eq!(seen(), ("a".into(), Status::Stale));
+    rig.admin.delete(&rig.at("a")).await?;
+    rig.admin.create(&rig.at("b"), "").await?;
+    assert_eq!(kind(soon(cache.catch_up()).await), ErrorKind::NotAuthorized);
+
+    allow(&rig, Permission::ALL).await?;
+    soon(cache.catch_up()).await?;
+    assert_eq!(seen(), ("b".into(), Status::Live));
+    rig.admin.create(&rig.at("c"), "").await?;
+    Ok(eventually("it follows again", async || seen().0 == "b c").await?)
+}
+
+#[tokio::test]
+async fn recipes_on_a_cache_report_a_parent_that_may_not_be_read() -> Result<()> {
+    let rig = Rig::new().await?;
+    rig.admin.create(&rig.path, "").await?;
+    allow(&rig, Permission::ADMIN | Permission::CREATE | Permission::DELETE).await?;
+    let member = GroupMember::join_lazy(&rig.admin, &rig.path, "me", String::new())?;
+    let owners = ShardObserver::new(&rig.admin, &rig.path).follow()?;
+    let provider = ServiceRegistry::new(&rig.admin, "/").provider(&rig.path).await;
+    let kinds = [kind(soon(member.ready()).await), kind(owners.ready().await), kind(provider)];
+    assert_eq!(kinds, [ErrorKind::NotAuthorized; 3]);
+    assert_eq!((member.members().snapshot().len(), owners.status()), (0, Status::Stale));
+    Ok(())
 }
