@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
-use zk_recipes_core::recipe::{Instant, Reader, now, random, sleep, timeout};
+use zk_recipes_core::recipe::{Instant, Reader, now, sleep, timeout};
 use zk_recipes_core::{Client, Result, Watch, WatchEvent};
 
 use crate::Value;
@@ -59,7 +59,7 @@ impl<T: Value> Engine<T> {
         publisher: Publisher<T>,
     ) -> Self {
         let replica = Replica::new(scope, watch.reader());
-        let audit = Audit::new(now(client), random(client));
+        let audit = Audit::new(client);
         Self {
             client: client.clone(),
             reader: watch.reader(),
@@ -80,7 +80,6 @@ impl<T: Value> Engine<T> {
             let (client, began) = (&self.client, now(&self.client));
             let look_at =
                 if self.live_until > began { self.live_until } else { began + PROGRESS_EVERY };
-            let wake_at = look_at.min(self.audit.due_at(&self.replica));
             tokio::select! {
                 biased;
                 () = tokio::task::coop::consume_budget(), if has_backlog => {}
@@ -89,7 +88,8 @@ impl<T: Value> Engine<T> {
                     None => return,
                 },
                 Some(waiter) = arriving.recv() => waiters.push(waiter),
-                () = async { sleep(client, wake_at - began).await }, if is_following => {}
+                () = self.audit.due(&self.replica), if is_following => {}
+                () = async { sleep(client, look_at - began).await }, if is_following => {}
             }
             // Waiters are taken first, so that the events that were queued before them are read too.
             waiters.extend(std::iter::from_fn(|| arriving.try_recv().ok()));
@@ -166,8 +166,11 @@ impl<T: Value> Engine<T> {
         let progress = Arc::clone(&replica.progress);
         let mut reading = match state {
             State::Disconnected => return false,
-            State::Reloading => replica.reload().boxed(),
-            State::Following(changed) => follow(client, replica, audit, changed).boxed(),
+            State::Reloading => {
+                audit.give_up_turns();
+                replica.reload().boxed()
+            }
+            State::Following(changed) => follow(replica, audit, changed).boxed(),
         };
         let read = loop {
             let left = Some(*live_until - now(client)).filter(|left| !left.is_zero());
@@ -191,11 +194,10 @@ impl<T: Value> Engine<T> {
 }
 
 async fn follow<T: Value>(
-    client: &Client,
     replica: &mut Replica<T>,
     audit: &mut Audit,
     changed: BTreeSet<String>,
 ) -> Result<()> {
     replica.refresh(changed.into_iter().collect(), |_, _| {}).await?;
-    audit.run_if_due(replica, now(client)).await
+    audit.run_if_due(replica).await
 }

@@ -50,15 +50,20 @@
 //! # Changes that an ACL hides
 //!
 //! No server reports a change of ACL, and recent ones send no events for a node while the client may not
-//! read it. So every cache audits itself: it reads its nodes again, at no more than about 10 kB/s.
+//! read it. So every cache audits itself by reading its nodes again. All the caches of one client together
+//! do that at no more than about 10 kB/s.
 //!
-//! A cache of up to 150 kB notices such a change within 15 s, and a larger one within 15 s plus 1 s for
-//! each 10 kB. Count each node as its data, its path twice, and 100 bytes. [`Cache::catch_up`] does
-//! not wait for the audit. Nodes that may not be read are also tried again, 100 every 3 s.
+//! If they hold up to 150 kB, they notice such a change within about 15 s. Beyond that they take turns of
+//! up to 150 kB each, and the wait grows by 1 s for each 10 kB. A cache that needs several turns waits
+//! for the others before each. Count each node as its data, its path twice, and 100 bytes, and each cache
+//! as at least 1 kB. [`Cache::catch_up`] does not wait for the audit.
+//!
+//! Nodes that may not be read are also tried again every 3 s, up to 100 of a client's in that time.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod audit;
+mod budget;
 mod cache;
 mod changes;
 mod engine;

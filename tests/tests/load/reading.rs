@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
-use zk_recipes::cache::{Status, TreeCache};
+use zk_recipes::cache::{NodeCache, Status, TreeCache};
 use zk_recipes::discovery::ServiceRegistry;
 use zk_recipes::leader::LeaderObserver;
 use zk_recipes::lock::Mutex;
-use zk_recipes::{Client, ConnectionState, CreateMode, Transaction};
+use zk_recipes::{Acl, AuthId, Client, ConnectionState, CreateMode, Permission, Transaction};
 use zk_recipes_sim::{Process, Simulation, Version};
 use zk_recipes_testkit::Direction;
 use zk_recipes_tests::{Result, Rig, SHORT_SESSION, soon};
@@ -160,5 +160,70 @@ async fn an_observer_costs_the_same_with_5_candidates_and_with_5_000() -> Result
     };
     let costs = try_join_all([5, 5_000].map(cost_with)).await?;
     assert!(costs[0] == costs[1] && costs[0].0.0 == 1 && costs[0].1.0 == 1, "{costs:?}");
+    Ok(())
+}
+
+/// One cache for each of `count` new nodes of `size` bytes, which allow anyone `what`.
+async fn node_caches(
+    client: &Client,
+    count: usize,
+    size: usize,
+    what: Permission,
+) -> Result<Vec<NodeCache>> {
+    let follow = async |index| {
+        let path = format!("/node-{index}");
+        client.create(&path, vec![0; size]).acl(vec![Acl::new(what, AuthId::anyone())]).await?;
+        let cache = NodeCache::new(client, path)?;
+        cache.ready().await.map(|()| cache)
+    };
+    Ok(try_join_all((0..count).map(follow)).await?)
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_the_caches_of_a_client_share_one_budget_at_rest() -> Result<()> {
+    for (size, what, most_requests) in
+        [(2_000, Permission::ALL, 7), (0, Permission::ALL, 12), (0, Permission::ADMIN, 22)]
+    {
+        let sim = Simulation::start()?;
+        let process = sim.process("reader");
+        let _caches = node_caches(&process.connect().await?, 1_000, size, what).await?;
+        sleep(Duration::from_secs(20)).await;
+        let resting = sleep(Duration::from_secs(30));
+        let (requests, bytes) = cost(&process, async {
+            resting.await;
+            Ok(())
+        })
+        .await?;
+        let (requests, bytes) = (requests / 30, bytes / 30);
+        assert!(requests <= most_requests && bytes < 11_000, "{requests} and {bytes} B a second");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_has_its_turn_at_the_audit_beside_a_large_one_and_many_that_come_and_go()
+-> Result<()> {
+    let sim = Simulation::start()?;
+    let client = sim.process("reader").connect().await?;
+    client.create("/small", "").await?;
+    for index in 0..30 {
+        client.create(&format!("/large/{index}"), vec![0; 75_000]).with_parents().await?;
+    }
+    let small: NodeCache = NodeCache::new(&client, "/small")?;
+    let large: TreeCache = TreeCache::new(&client, "/large")?;
+    // The turns that these wait for would take over ten minutes.
+    let passing: Result<Vec<NodeCache>, _> =
+        (0..100).map(|_| NodeCache::new(&client, "/large/0")).collect();
+    sleep(Duration::from_secs(30)).await;
+    drop(passing?);
+
+    let hidden = [Acl::new(Permission::ADMIN, AuthId::anyone())];
+    for path in ["/small", "/large/9"] {
+        client.set_acl(path, &hidden, None).await?;
+    }
+    sleep(Duration::from_secs(45)).await;
+    assert!(small.entry().unwrap().error().is_some());
+    sleep(Duration::from_secs(240)).await;
+    assert!(large.snapshot().get("/large/9").unwrap().error().is_some());
     Ok(())
 }
