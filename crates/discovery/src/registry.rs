@@ -129,8 +129,9 @@ impl ServiceRegistry {
     fn path_of(&self, name: &str) -> Result<String> {
         path::validate(&self.base)?;
         let name = name.strip_prefix('/').unwrap_or(name);
-        let mut parts = name.strip_suffix('/').unwrap_or(name).split('/');
-        parts.try_fold(self.base.clone(), |parent, part| path::child(&parent, part))
+        let name = name.strip_suffix('/').unwrap_or(name);
+        name.split('/').try_for_each(|part| path::child("/", part).map(drop))?;
+        Ok(path::join(&self.base, name))
     }
 
     async fn sorted_children(&self, parent: &str) -> Result<Vec<String>> {

@@ -3,8 +3,8 @@
 use std::error::Error as _;
 
 use zk_recipes::lock::Mutex;
-use zk_recipes::{Json, LossReason, Transaction, path};
-use zk_recipes_tests::{Result, Rig};
+use zk_recipes::{ErrorKind, Json, LossReason, Transaction, path};
+use zk_recipes_tests::{Result, Rig, kind};
 
 #[tokio::test]
 async fn errors_keep_their_cause() -> Result<()> {
@@ -59,4 +59,30 @@ async fn any_text_is_a_key_once_escaped() -> Result<()> {
     keys.sort();
     assert_eq!(found, keys);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_path_with_too_many_parents_to_make_is_refused() -> Result<()> {
+    let Rig { admin: client, path, .. } = &Rig::new().await?;
+    let long_name = format!("/{}", "n".repeat(5_000));
+    for (name, levels, words) in
+        [("/a", 1_001, "1000"), (&long_name, 100, "bytes"), ("/a", 100_000, "1000")]
+    {
+        let deep = &format!("{path}{}", name.repeat(levels));
+        let errors = [
+            client.create(deep, "").with_parents().await.unwrap_err(),
+            client.update(deep, |_| Ok(String::new())).await.unwrap_err(),
+            Mutex::new(client, deep).lock().await.unwrap_err(),
+        ];
+        for error in errors {
+            assert!(
+                error.kind() == ErrorKind::InvalidInput && error.to_string().contains(words),
+                "{error}"
+            );
+        }
+        assert_eq!(kind(client.create(deep, "").await), ErrorKind::NoNode);
+    }
+    assert_eq!(client.exists(path).await?, None);
+    client.create(&format!("{path}{}", "/a".repeat(1_000)), "").with_parents().await?;
+    Ok(client.delete(path).recursive().await?)
 }

@@ -7,10 +7,14 @@ use uuid::Uuid;
 use super::Config;
 use crate::session::{Answer, Connection, Fault, PendingReply, Priority, created};
 use crate::transport::{Request, ServerVersion, Write};
-use crate::types::{Acl, CreateMode, ErrorKind, Result, Stat, path};
+use crate::types::{Acl, CreateMode, Error, ErrorKind, Result, Stat, path};
 
 /// How often a parent may vanish again before the create gives up.
 const PARENT_ROUNDS: usize = 100;
+
+/// Each parent is a request with its whole path, so their cost grows with the square of the depth.
+const MOST_PARENTS: usize = 1000;
+const MOST_PARENT_BYTES: usize = 10_000_000;
 
 /// The data of a persistent node that stands in for a container on ZooKeeper 3.4.
 const STAND_IN: &[u8] = b"zk-recipes:container";
@@ -50,6 +54,11 @@ impl NewNode {
         } else {
             config.resolve("create", path)?
         };
+        if parents != Parents::Required {
+            check_parents(&full).map_err(|cause| {
+                Error::new(ErrorKind::InvalidInput, "create", path).because(cause)
+            })?;
+        }
         Ok(Self { path: full, data, mode, acl: (config.acl)(path), parents })
     }
 
@@ -168,6 +177,20 @@ impl NewNode {
     }
 }
 
+fn check_parents(path: &str) -> Result<(), String> {
+    let count = path::ancestors(path).count();
+    if count > MOST_PARENTS {
+        return Err(format!("it has {count} parents, and at most {MOST_PARENTS} can be made"));
+    }
+    let bytes = path::ancestors(path).map(str::len).fold(0, usize::saturating_add);
+    if bytes > MOST_PARENT_BYTES {
+        return Err(format!(
+            "its parents' paths have {bytes} bytes in all, and at most {MOST_PARENT_BYTES} can be made"
+        ));
+    }
+    Ok(())
+}
+
 fn lacks_parent<T>(answer: &Answer<T>) -> bool {
     answer.as_ref().is_err_and(|fault| fault.is(ErrorKind::NoNode))
 }
@@ -213,7 +236,8 @@ pub(crate) async fn reap_unused_parents(
 
 /// Does for the parents of a deleted node what later servers do for containers.
 pub(crate) async fn reap_stand_ins(connection: &Connection, deleted: &str) -> Answer<()> {
-    if connection.version > ServerVersion::V3_4 {
+    // No stand-in is made for a path with too many parents.
+    if connection.version > ServerVersion::V3_4 || check_parents(deleted).is_err() {
         return Ok(());
     }
     for parent in path::ancestors(deleted).rev() {
