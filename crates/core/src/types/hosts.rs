@@ -62,8 +62,7 @@ pub(crate) fn parse(text: &str) -> Result<(Vec<Host>, String), String> {
     for part in text.split([',', ';', '\n']) {
         let (addresses, path) = part.split_at(part.find('/').unwrap_or(part.len()));
         for address in addresses.split_whitespace() {
-            // HBase writes its cluster keys as `host:port:/chroot`.
-            let address = if path.is_empty() { address } else { address.trim_end_matches(':') };
+            let address = if path.is_empty() { address } else { without_hbase_colon(address) };
             let host = parse_host(address)?;
             if !hosts.contains(&host) {
                 hosts.push(host);
@@ -87,6 +86,14 @@ pub(crate) fn parse(text: &str) -> Result<(Vec<Host>, String), String> {
         return Err("the connect string names no host".into());
     }
     Ok((hosts, chroot.unwrap_or_default().to_owned()))
+}
+
+/// HBase writes its cluster keys as `host:port:/chroot`. Any other final colon lacks its port.
+fn without_hbase_colon(address: &str) -> &str {
+    let has_port = |rest: &&str| {
+        rest.rsplit_once(':').is_some_and(|(_, port)| port.bytes().all(|c| c.is_ascii_digit()))
+    };
+    address.strip_suffix(':').filter(has_port).unwrap_or(address)
 }
 
 fn parse_host(address: &str) -> Result<Host, String> {
@@ -114,6 +121,12 @@ fn parse_host(address: &str) -> Result<Host, String> {
         }
     };
     let port = match port.parse() {
+        _ if address.ends_with(':') => {
+            return Err(format!(
+                "{address:?} has no port after its colon, which could mean {DEFAULT_PORT} or a variable that \
+                 is not set: give the port, or remove the colon"
+            ));
+        }
         _ if port.is_empty() => DEFAULT_PORT,
         Ok(port @ 1..) => port,
         _ => return Err(format!("{address:?} has no port between 1 and 65535")),
@@ -161,6 +174,7 @@ mod tests {
             assert_eq!(clean(text), "a:2181,b:2182/shop", "{text:?}");
         }
         assert_eq!(clean("[::1],[::2]:5/"), "[::1]:2181,[::2]:5");
+        assert_eq!(clean("[::1]:5:/hbase"), "[::1]:5/hbase");
     }
 
     #[test]
@@ -169,7 +183,13 @@ mod tests {
             (" , ", "no host"),
             ("/shop", "no host"),
             ("a:2181,2182", "port without a host"),
-            ("a: 2181", "port without a host"),
+            ("zk1:", "no port after its colon"),
+            ("zk1:,zk2:2181", "no port after its colon"),
+            ("zk1:/chroot", "no port after its colon"),
+            ("zk1::/chroot", "no port after its colon"),
+            ("[::1]:", "no port after its colon"),
+            ("[::1]:/chroot", "no port after its colon"),
+            ("a: 2181", "no port after its colon"),
             ("a:99999", "between 1 and 65535"),
             ("::1:2181", "IPv6"),
             ("a/x,b/y", "two chroots"),
