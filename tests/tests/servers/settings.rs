@@ -134,3 +134,19 @@ async fn late_creates_are_removed(ensemble: &TestEnsemble, admin: &Client) -> Re
     assert_eq!(client.session().await?.id(), session, "an expiry would hide a node that was left");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_connection_over_the_servers_limit_names_that_limit() -> Result<()> {
+    let server = TestServer::builder().setting("maxClientCnxns", 2).start().await?;
+    let hosts = server.connect_string();
+    let (first, second) = (Client::connect(&hosts).await?, Client::connect(&hosts).await?);
+    let third = Client::builder().hosts(&hosts).connection_timeout(Duration::from_secs(2));
+    let error = third.connect().await.unwrap_err();
+    assert!(error.to_string().contains("maxClientCnxns"), "{error}");
+
+    let cache: NodeCache = NodeCache::new(&first, "/config")?;
+    let is_named = async || first.health().problem.is_some_and(|it| it.contains("maxClientCnxns"));
+    eventually("the cache's session names it too", is_named).await?;
+    second.close().await;
+    Ok(soon(cache.ready()).await?)
+}

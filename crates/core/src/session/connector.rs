@@ -17,6 +17,8 @@ use crate::types::{Error, ErrorKind, Result};
 
 /// How many new sessions in a row may fail to resume before the servers are taken to be unable to.
 const FAILURES_TO_RESUME: usize = 3;
+/// However short the session, a diagnosis needs time to see whether the server hangs up.
+const LEAST_TIME_TO_DIAGNOSE: Duration = Duration::from_millis(500);
 
 pub(super) struct Connector {
     settings: Arc<Settings>,
@@ -258,7 +260,8 @@ async fn try_new_session(
     let outcome = match handshake::open(&settings, &endpoint, None).await {
         Ok(connection) => Ok(NewSession(Some(connection))),
         Err(ConnectError::Failed) => {
-            let (runtime, limit) = (&settings.runtime, silence_limit(settings.session_timeout));
+            let limit = silence_limit(settings.session_timeout).max(LEAST_TIME_TO_DIAGNOSE);
+            let runtime = &settings.runtime;
             let diagnosis = runtime.timeout(limit, runtime.transport.diagnose(&endpoint)).await;
             Err((ConnectError::Failed, diagnosis.unwrap_or_else(|| "no answer".into())))
         }

@@ -5,12 +5,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::runtime::Handle;
-use tokio::time::Sleep;
+use tokio::time::{Sleep, timeout};
 
 use super::{
     BoxFuture, ConnectError, ConnectOptions, Connected, Diagnosis, Endpoint, Host, Instant,
     Transport, adapter,
 };
+
+/// How long a server gets to hang up on a new connection, beyond the link's round trip.
+const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
 
 pub(crate) struct Tcp {
     pub(crate) tokio: Handle,
@@ -19,6 +22,20 @@ pub(crate) struct Tcp {
     pub(crate) uses_kerberos: bool,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::Tls>,
+}
+
+impl Tcp {
+    fn hung_up(&self) -> Diagnosis {
+        let cause = "closes new connections at once; it may be at its maxClientCnxns for this address (a \
+                     client with caches or watches needs two) or at its maxCnxns, or be a proxy with no \
+                     server behind it";
+        // Recent servers spare themselves a TLS handshake that could lead to no session.
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return format!("{cause}, or lack a quorum").as_str().into();
+        }
+        cause.into()
+    }
 }
 
 impl Transport for Tcp {
@@ -74,10 +91,16 @@ impl Transport for Tcp {
         async move {
             let Endpoint { host, address } = endpoint;
             let name = address.map_or_else(|| host.name.clone(), |address| address.to_string());
-            let _stream = match TcpStream::connect((name, host.port)).await {
+            let began = self.now();
+            let stream = match TcpStream::connect((name, host.port)).await {
                 Ok(stream) => stream,
                 Err(error) => return error.to_string().as_str().into(),
             };
+            // A server at its limit hangs up before it reads, and one without a quorum only afterwards.
+            let limit = self.now() - began + TIME_TO_HANG_UP;
+            if let Ok(Ok(0) | Err(_)) = timeout(limit, stream.peek(&mut [0])).await {
+                return self.hung_up();
+            }
             // The client library does not pass on why it got no ticket.
             let no_session = |question| {
                 let ticket = " (for Kerberos, check `klist` and the server's principal)";
@@ -88,7 +111,7 @@ impl Transport for Tcp {
             };
             #[cfg(feature = "tls")]
             if let Some(tls) = &self.tls {
-                return match tls.objection(&host.name, _stream).await {
+                return match tls.objection(&host.name, stream).await {
                     Some(objection) => {
                         Diagnosis { cause: format!("TLS: {objection}"), is_tls_objection: true }
                     }
