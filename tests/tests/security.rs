@@ -145,6 +145,31 @@ async fn a_server_that_requires_sasl() -> Result<()> {
 }
 
 #[tokio::test]
+async fn sasl_credentials_are_refused_only_if_they_would_be_hashed_wrongly() -> Result<()> {
+    let jaas = tempfile::NamedTempFile::new()?;
+    let module = "org.apache.zookeeper.server.auth.DigestLoginModule";
+    let users = r#"user_größe="plain" user_me="größe" user_ёж="größe€""#;
+    std::fs::write(&jaas, format!("Server {{ {module} required {users}; }};"))?;
+    let server = TestServer::builder()
+        .jvm_flag(format!("-Djava.security.auth.login.config={}", jaas.path().display()))
+        .setting("authProvider.1", "org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
+        .start()
+        .await?;
+    let connect = |user, password| {
+        let credentials = Credentials::sasl_digest(user, password);
+        soon(builder(server.connect_string()).credentials(credentials).connect())
+    };
+    connect("ёж", "größe€").await?;
+    for (user, password, part) in [("größe", "plain", "name"), ("me", "größe", "password")] {
+        let error = connect(user, password).await.unwrap_err();
+        let text = error.to_string();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        assert!(text.contains(part) && text.contains("8859-1") && !text.contains('ö'), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn servers_that_require_tls_and_mutual_tls() -> Result<()> {
     let folder = certificates()?;
     let read = |name: &str| std::fs::read_to_string(folder.path().join(name));

@@ -259,6 +259,7 @@ impl ClientBuilder {
         if self.connection_timeout.is_zero() {
             return Err("the connection timeout is zero".into());
         }
+        self.credentials.iter().try_for_each(Credentials::check)?;
         let allowed = if self.has_identity() { AuthId::authed() } else { AuthId::anyone() };
         let default_identity =
             || format!("{}:{}", gethostname::gethostname().display(), std::process::id());

@@ -51,6 +51,9 @@ impl Credentials {
     }
 
     /// A user and password from the server's JAAS file, proved with SASL DIGEST-MD5.
+    ///
+    /// Connecting gives [`InvalidInput`](ErrorKind::InvalidInput) if either is Latin-1 but not ASCII,
+    /// such as `größe`, since the client library cannot prove such text.
     #[cfg(feature = "sasl")]
     pub fn sasl_digest(user: &str, password: &str) -> Self {
         Self(Mechanism::SaslDigest { user: user.to_owned(), password: password.to_owned() })
@@ -65,6 +68,23 @@ impl Credentials {
     #[cfg(feature = "kerberos")]
     pub fn kerberos(service: &str) -> Self {
         Self(Mechanism::Kerberos { service: service.to_owned() })
+    }
+
+    /// Refuses what no server would accept. The client library takes only text, so it cannot be given
+    /// the bytes that it should hash.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        #[cfg(feature = "sasl")]
+        if let Mechanism::SaslDigest { user, password } = &self.0 {
+            for (part, text) in [("name", user), ("password", password)] {
+                if !text.is_ascii() && text.chars().all(|c| c <= '\u{ff}') {
+                    return Err(format!(
+                        "the SASL {part} is Latin-1 but not ASCII. Servers hash such text as ISO 8859-1 and \
+                         the client library as UTF-8, so it can never match: choose a {part} in ASCII"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn is_kerberos(&self) -> bool {
