@@ -42,6 +42,11 @@ fn certify(folder: &Path, name: &str, issuer: Option<&str>) -> Result<()> {
             " -CA {issuer}.pem -CAkey {issuer}.key -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
         );
     }
+    openssl(folder, &words)
+}
+
+/// Runs `openssl` in `folder`, with arguments that are separated by spaces.
+pub fn openssl(folder: &Path, words: &str) -> Result<()> {
     let output = Command::new("openssl").args(words.split(' ')).current_dir(folder).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(())

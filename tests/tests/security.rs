@@ -10,7 +10,8 @@ use zk_recipes::{
 };
 use zk_recipes_testkit::{Proxy, TestServer, unique_path};
 use zk_recipes_tests::{
-    Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, rerun, soon, tls_server,
+    Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, openssl, rerun, soon,
+    tls_server,
 };
 
 const PASSWORD: &str = "hunter2-secret";
@@ -219,5 +220,56 @@ async fn the_application_can_still_choose_its_crypto_provider() -> Result<()> {
     let read = |name: &str| std::fs::read_to_string(format!("{folder}/{name}"));
     Tls::trusting(&read("ca.pem")?)?.with_identity(&read("me.pem")?, &read("me.key")?)?;
     assert!(aws_lc_rs::default_provider().install_default().is_ok(), "one was chosen already");
+    Ok(())
+}
+
+/// The pieces of a message that stand in backticks.
+fn quoted(message: &str) -> Vec<&str> {
+    message.split('`').skip(1).step_by(2).collect()
+}
+
+#[tokio::test]
+async fn the_advice_for_certificates_that_only_java_takes_works() -> Result<()> {
+    let folder = certificates()?;
+    let (at, run) =
+        (|name: &str| folder.path().join(name), |words: &str| openssl(folder.path(), words));
+    let read = |name: &str| std::fs::read_to_string(at(name));
+    let sign = |name: &str, more: &str| {
+        run(&format!("req -new -key {name}.key -subj /CN=localhost -out request"))?;
+        run(&format!("x509 -req -in request -CA ca.pem -CAkey ca.key -out {name}.pem{more}"))
+    };
+    let sign_as_advised = |name: &str, message: &str| {
+        let [.., option, line] = quoted(message)[..] else { panic!("{message}") };
+        std::fs::write(at("FILE"), line)?;
+        sign(name, &format!(" {option}"))
+    };
+    let trusting = |name: &str| {
+        anyhow::Ok(Tls::trusting(&read(name)?)?.with_identity(&read("me.pem")?, &read("me.key")?)?)
+    };
+    let serve = async |authority: &str| {
+        std::fs::write(at("store.pem"), read("server.key")? + &read("server.pem")?)?;
+        let server = tls_server(folder.path(), "need").await?;
+        let hosts = format!("localhost:{}", server.secure_address().unwrap().port());
+        anyhow::Ok((builder(hosts).tls(trusting(authority)?), server))
+    };
+
+    // From OpenSSL 3.2 this makes certificates of version 3, which need no advice.
+    sign("me", "")?;
+    if let Err(error) = trusting("ca.pem") {
+        sign_as_advised("me", &error.to_string())?;
+        sign("server", "")?;
+        let (client, _server) = serve("ca.pem").await?;
+        sign_as_advised("server", &refusal(client).await)?;
+        let (client, _server) = serve("ca.pem").await?;
+        soon(client.connect()).await?;
+    }
+
+    let self_sign = "req -x509 -key server.key -subj /CN=localhost -out server.pem";
+    run(self_sign)?;
+    let (client, _server) = serve("server.pem").await?;
+    let message = refusal(client).await;
+    run(&format!("{self_sign} {}", quoted(&message).last().expect(&message)))?;
+    let (client, _server) = serve("server.pem").await?;
+    soon(client.connect()).await?;
     Ok(())
 }

@@ -8,6 +8,8 @@
 //! reconnecting, heartbeats, retries and the lease are all above it.
 
 mod adapter;
+#[cfg(feature = "tls")]
+mod certificate;
 mod messages;
 mod runtime;
 mod tcp;

@@ -11,6 +11,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::{TlsConnector, rustls};
 
+use super::certificate;
 use crate::types::{CodecError, Error, ErrorKind, Result};
 
 /// Under TLS 1.3 a server objects to a client's certificate only after the handshake.
@@ -18,6 +19,9 @@ const LATE_OBJECTION: Duration = Duration::from_secs(1);
 
 /// The certificate authorities to trust, and for mutual TLS the client's own certificate. A server's
 /// certificate must name the host that the connect string gives for it.
+///
+/// Unlike Java, rustls refuses certificates of X.509 version 1, and a server's that is marked as an
+/// authority's. The error says how to make one that works.
 ///
 /// ```no_run
 /// use std::fs::read_to_string;
@@ -90,18 +94,22 @@ impl Tls {
         // The parser's own message may quote the key.
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .or(Err("found no unencrypted PEM key"))?;
-        Ok(builder.with_client_auth_cert(certificates(chain)?, key)?)
+        builder.with_client_auth_cert(certificates(chain)?, key).map_err(|error| {
+            certificate::explain_own(&error).map_or_else(|| error.into(), CodecError::from)
+        })
     }
 
     /// Repeats a handshake to learn what either side objects to, which the client library hides.
-    pub(super) async fn objection(&self, host: &str, stream: TcpStream) -> Option<rustls::Error> {
+    pub(super) async fn objection(&self, host: &str, stream: TcpStream) -> Option<String> {
         let connector = TlsConnector::from(Arc::new(self.client_config().ok()?));
         let handshake = async {
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
             let mut stream = connector.connect(name, stream).await?;
             tokio::time::timeout(LATE_OBJECTION, stream.read_u8()).await?
         };
-        handshake.await.err()?.get_ref()?.downcast_ref().cloned()
+        let error = handshake.await.err()?;
+        let error: &rustls::Error = error.get_ref()?.downcast_ref()?;
+        Some(certificate::explain_servers(error, host).unwrap_or_else(|| error.to_string()))
     }
 }
 
