@@ -8,7 +8,7 @@ use zk_recipes::lock::Mutex;
 use zk_recipes::{
     Acl, AuthId, Client, ClientBuilder, ConnectionState, Credentials, ErrorKind, Permission, Tls,
 };
-use zk_recipes_testkit::{Proxy, TestServer, unique_path};
+use zk_recipes_testkit::{Proxy, TestServer, eventually, unique_path};
 use zk_recipes_tests::{
     Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, openssl, rerun, soon,
     tls_server,
@@ -271,5 +271,35 @@ async fn the_advice_for_certificates_that_only_java_takes_works() -> Result<()> 
     run(&format!("{self_sign} {}", quoted(&message).last().expect(&message)))?;
     let (client, _server) = serve("server.pem").await?;
     soon(client.connect()).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_certificate_outside_its_dates_is_named() -> Result<()> {
+    let folder = certificates()?;
+    let at = |name: &str| folder.path().join(name);
+    let read = |name: &str| std::fs::read_to_string(at(name));
+    let server = tls_server(folder.path(), "need").await?;
+    let hosts = format!("localhost:{}", server.secure_address().unwrap().port());
+    let config = "[ca]\ndefault_ca=it\n[it]\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\n\
+                  default_md=sha256\npolicy=names\nx509_extensions=leaf\n\
+                  [names]\ncommonName=supplied\n[leaf]\nbasicConstraints=CA:FALSE\n";
+    std::fs::write(at("config"), config)?;
+    openssl(folder.path(), "req -new -key me.key -subj /CN=me -out request")?;
+    for (year, words) in [(2001, "has expired"), (2201, "is not valid yet")] {
+        std::fs::write(at("index"), "")?;
+        let dates = format!("-startdate {year}0101000000Z -enddate {year}0201000000Z");
+        let sign = "ca -batch -config config -cert ca.pem -keyfile ca.key -in request -out me.pem";
+        openssl(folder.path(), &format!("{sign} {dates}"))?;
+        let tls =
+            Tls::trusting(&read("ca.pem")?)?.with_identity(&read("me.pem")?, &read("me.key")?)?;
+        let (options, words) =
+            (builder(hosts.clone()).tls(tls), format!("client's certificate {words}"));
+        let message = refusal(options.clone()).await;
+        assert!(message.contains(&words), "{message}");
+        let client = options.connect_lazy()?;
+        let is_named = async || client.health().problem.is_some_and(|it| it.contains(&words));
+        eventually("its health names it", is_named).await?;
+    }
     Ok(())
 }

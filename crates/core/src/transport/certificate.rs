@@ -1,9 +1,36 @@
-//! Explains the certificates that Java accepts and rustls does not. The client library takes no verifier
-//! of ours, so all that can be done is to say how to make one that works.
+//! Says what is wrong with a certificate where rustls or the server does not.
+//!
+//! Java accepts some certificates that rustls refuses. The client library takes no verifier of ours, so
+//! all that can be done for those is to say how to make one that works.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use tokio_rustls::rustls::{CertificateError, Error};
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::{CertificateDer, UnixTime};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{CertificateError, Error, RootCertStore};
+
+/// Whether the client's own certificate is outside its dates, which a server's alert does not tell.
+pub(super) fn explain_dates(
+    own: &CertificateDer<'_>,
+    provider: Arc<CryptoProvider>,
+) -> Option<&'static str> {
+    // The dates are checked before the issuer, so any authority will do.
+    let mut roots = RootCertStore::empty();
+    roots.add(own.clone()).ok()?;
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().ok()?;
+    match verifier.verify_client_cert(own, &[], UnixTime::now()).err()? {
+        Error::InvalidCertificate(
+            CertificateError::Expired | CertificateError::ExpiredContext { .. },
+        ) => Some("the client's certificate has expired"),
+        Error::InvalidCertificate(
+            CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. },
+        ) => Some("the client's certificate is not valid yet"),
+        _ => None,
+    }
+}
 
 /// What is wrong with the client's own certificate or key.
 pub(super) fn explain_own(error: &Error) -> Option<String> {

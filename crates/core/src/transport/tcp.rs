@@ -102,7 +102,7 @@ impl Transport for Tcp {
                 return self.hung_up();
             }
             // The client library does not pass on why it got no ticket.
-            let no_session = |question| {
+            let no_session = |question: &str| {
                 let ticket = " (for Kerberos, check `klist` and the server's principal)";
                 let ticket = if self.uses_kerberos { ticket } else { "" };
                 format!("accepts connections but opens no session; {question}{ticket}")
@@ -111,11 +111,13 @@ impl Transport for Tcp {
             };
             #[cfg(feature = "tls")]
             if let Some(tls) = &self.tls {
+                let lapse = tls.lapse().map(|lapse| format!("{lapse}; ")).unwrap_or_default();
                 return match tls.objection(&host.name, stream).await {
-                    Some(objection) => {
-                        Diagnosis { cause: format!("TLS: {objection}"), is_tls_objection: true }
-                    }
-                    None => no_session("is it a TLS port, and does it trust us?"),
+                    Some(objection) => Diagnosis {
+                        cause: format!("TLS: {lapse}{objection}"),
+                        is_tls_objection: true,
+                    },
+                    None => no_session(&format!("{lapse}is it a TLS port, and does it trust us?")),
                 };
             }
             no_session("it may lack a quorum, or expect TLS or credentials")

@@ -99,6 +99,12 @@ impl Tls {
         })
     }
 
+    /// Says so if the client's certificate has expired, or is not valid yet.
+    pub(super) fn lapse(&self) -> Option<&'static str> {
+        let chain = certificates(&self.identity.as_ref()?.chain).ok()?;
+        certificate::explain_dates(chain.first()?, provider())
+    }
+
     /// Repeats a handshake to learn what either side objects to, which the client library hides.
     pub(super) async fn objection(&self, host: &str, stream: TcpStream) -> Option<String> {
         let connector = TlsConnector::from(Arc::new(self.client_config().ok()?));
