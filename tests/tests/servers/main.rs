@@ -3,6 +3,7 @@
 
 mod ephemerals;
 mod hosts;
+mod lookups;
 mod reconfig;
 mod settings;
 

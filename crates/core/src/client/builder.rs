@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::Client;
 use super::config::{AclProvider, Config};
-use crate::session::{Members, Settings};
+use crate::session::{Lookups, Members, Settings};
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 use crate::transport::{Runtime, Tcp, Transport};
@@ -278,6 +278,7 @@ impl ClientBuilder {
         let settings = Settings {
             hosts,
             members: self.follows_ensemble.then(|| Members::new(uses_tls)),
+            lookups: Lookups::default(),
             compresses: self.compresses,
             session_timeout: self.session_timeout,
             connection_timeout: self.connection_timeout,

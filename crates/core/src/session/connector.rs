@@ -1,16 +1,20 @@
 //! Chooses the server to try next, and goes round them all until one works.
 //!
 //! Host names are looked up again in each round, and every address of a name is tried. There is a
-//! growing pause between rounds, but none between servers.
+//! growing pause between rounds, but none between servers. A name whose lookup is slow loses its turn,
+//! and gets one as soon as the answer comes.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 use super::handshake::{self, silence_limit};
+use super::lookups::{Found, Lookup, look_up};
 use super::{Connection, Priority, SessionState, Settings};
 use crate::transport::{Backoff, ConnectError, Diagnosis, Endpoint, Host, Request};
 use crate::types::{Error, ErrorKind, Result};
@@ -19,6 +23,9 @@ use crate::types::{Error, ErrorKind, Result};
 const FAILURES_TO_RESUME: usize = 3;
 /// However short the session, a diagnosis needs time to see whether the server hangs up.
 const LEAST_TIME_TO_DIAGNOSE: Duration = Duration::from_millis(500);
+/// The longest that other hosts wait for the lookup of one.
+const LONGEST_WAIT_FOR_LOOKUP: Duration = Duration::from_millis(250);
+const UNANSWERED_LOOKUP: &str = "no answer to the lookup of its name";
 
 pub(super) struct Connector {
     settings: Arc<Settings>,
@@ -26,6 +33,8 @@ pub(super) struct Connector {
     hosts: VecDeque<Host>,
     /// The endpoints of the current host that have not had their turn.
     endpoints: VecDeque<Endpoint>,
+    /// The lookups that did not answer within their host's turn.
+    slow_lookups: Vec<Lookup>,
     /// The hosts left before the next pause.
     left_in_round: usize,
     pauses: Backoff,
@@ -59,6 +68,7 @@ impl Connector {
             left_in_round: hosts.len(),
             hosts: hosts.into(),
             endpoints: VecDeque::new(),
+            slow_lookups: Vec::new(),
             pauses: pauses(settings, settings.session_timeout),
             last_used: None,
             settings: Arc::clone(settings),
@@ -103,8 +113,10 @@ impl Connector {
             None => ErrorKind::Unavailable,
         };
         let is_silent = |host: &&Host| failures.values().all(|failure| failure.host != **host);
-        let silent =
-            settings.hosts.iter().filter(is_silent).map(|host| format!("{host}: no answer"));
+        let silent = settings.hosts.iter().filter(is_silent).map(|host| {
+            let cause = self.slow_lookup(host).map_or("no answer", |_| UNANSWERED_LOOKUP);
+            format!("{host}: {cause}")
+        });
         let causes: Vec<_> = failures.values().map(Failure::to_string).chain(silent).collect();
         Err(Error::new(kind, "connect", "").because(causes.join("; ")))
     }
@@ -126,7 +138,7 @@ impl Connector {
         // One at a time, since each handshake takes the session away from any other connection.
         let trying = async {
             loop {
-                let Ok(endpoint) = self.next_endpoint().await else { continue };
+                let Ok(Some(endpoint)) = self.next_endpoint().await else { continue };
                 match handshake::open(&self.settings, &endpoint, Some(session)).await {
                     Ok(connection) => return Ok(Some(self.using(connection))),
                     Err(ConnectError::SessionExpired) => return Ok(None),
@@ -153,9 +165,12 @@ impl Connector {
         let (mut tries, mut being_tried) = (FuturesUnordered::new(), Vec::new());
         let mut failures_to_resume = 0;
         loop {
+            let mut limit = head_start;
             match self.next_endpoint().await {
-                Ok(endpoint) if being_tried.contains(&endpoint) => {}
-                Ok(endpoint) => {
+                // The next host need not wait for the tries, unless one of them has ended.
+                Ok(None) => limit = Duration::ZERO,
+                Ok(Some(endpoint)) if being_tried.contains(&endpoint) => {}
+                Ok(Some(endpoint)) => {
                     being_tried.push(endpoint.clone());
                     tries.push(
                         settings.runtime.spawn(try_new_session(Arc::clone(&settings), endpoint)),
@@ -168,7 +183,7 @@ impl Connector {
                 }
             }
             let Some(Some(Ok((endpoint, outcome)))) =
-                settings.runtime.timeout(head_start, tries.next()).await
+                settings.runtime.timeout(limit, tries.next()).await
             else {
                 continue;
             };
@@ -196,35 +211,76 @@ impl Connector {
         }
     }
 
-    async fn next_endpoint(&mut self) -> Result<Endpoint, Failure> {
+    /// Gives `None` if the lookup of the host whose turn it is has not answered yet.
+    async fn next_endpoint(&mut self) -> Result<Option<Endpoint>, Failure> {
         if let Some(endpoint) = self.endpoints.pop_front() {
-            return Ok(endpoint);
+            return Ok(Some(endpoint));
         }
-        if self.left_in_round == 0 {
-            self.pauses.pause().await;
-            self.start_round();
-        }
-        self.left_in_round -= 1;
-        self.hosts.rotate_left(1);
-        let host = self.hosts[0].clone();
+        let Some((host, found)) = self.next_host().await else { return Ok(None) };
         let failure = |cause: &str| Failure {
             endpoint: host.to_string(),
             host: host.clone(),
             diagnosis: cause.into(),
         };
-        let mut endpoints =
-            resolve(&self.settings, &host).await.map_err(|cause| failure(&cause))?;
+        let mut endpoints = found.map_err(|cause| failure(&cause))?;
         // Shuffled so that a fleet spreads over the servers.
         self.settings.runtime.rng().shuffle(&mut endpoints);
         endpoints.sort_by_key(|it| (self.last_used.as_ref() == Some(it), it.address.is_some()));
         self.endpoints = endpoints.into();
-        self.endpoints.pop_front().ok_or_else(|| failure("the name has no address"))
+        self.endpoints.pop_front().map(Some).ok_or_else(|| failure("the name has no address"))
+    }
+
+    async fn next_host(&mut self) -> Option<(Host, Found)> {
+        if let Some(answer) = first_answer(&mut self.slow_lookups).now_or_never() {
+            return Some(answer);
+        }
+        if self.left_in_round == 0 {
+            tokio::select! {
+                biased;
+                answer = first_answer(&mut self.slow_lookups) => return Some(answer),
+                () = self.pauses.pause() => self.start_round(),
+            }
+        }
+        self.left_in_round -= 1;
+        self.hosts.rotate_left(1);
+        let (host, settings) = (self.hosts[0].clone(), &self.settings);
+        // This also replaces a lookup that has hung for too long.
+        let mut lookup = look_up(settings, &host);
+        if let Some(slow) = self.slow_lookup(&host) {
+            let is_overdue = lookup.asked_at - slow.asked_at >= settings.connection_timeout;
+            return is_overdue.then(|| (host, Err(UNANSWERED_LOOKUP.to_owned())));
+        }
+        let limit = (settings.session_timeout / 40).min(LONGEST_WAIT_FOR_LOOKUP);
+        let found = settings.runtime.timeout(limit, &mut lookup).await;
+        if found.is_none() {
+            self.slow_lookups.push(lookup);
+        }
+        Some((host, found?))
+    }
+
+    fn slow_lookup(&self, host: &Host) -> Option<&Lookup> {
+        self.slow_lookups.iter().find(|lookup| lookup.host == *host)
     }
 
     fn using(&mut self, connection: Connection) -> Connection {
         self.last_used = Some(connection.endpoint.clone());
+        // By the next outage their answers would be out of date.
+        self.slow_lookups.clear();
         connection
     }
+}
+
+/// Waits for one of `lookups` to answer, and takes it out. With none, it never ends.
+async fn first_answer(lookups: &mut Vec<Lookup>) -> (Host, Found) {
+    poll_fn(|cx| {
+        for index in 0..lookups.len() {
+            if let Poll::Ready(found) = lookups[index].poll_unpin(cx) {
+                return Poll::Ready((lookups.remove(index).host, found));
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 /// Asks each server once, `first` first, to end `session`, and says whether one did. If none can, it
@@ -241,8 +297,10 @@ pub(super) async fn close_session(
         if is_closed(first).await {
             return true;
         }
-        for host in &settings.all_hosts() {
-            for endpoint in resolve(settings, host).await.unwrap_or_default() {
+        let mut lookups: Vec<_> =
+            settings.all_hosts().iter().map(|host| look_up(settings, host)).collect();
+        while !lookups.is_empty() {
+            for endpoint in first_answer(&mut lookups).await.1.unwrap_or_default() {
                 if endpoint != *first && is_closed(&endpoint).await {
                     return true;
                 }
@@ -272,12 +330,6 @@ async fn try_new_session(
         }
     };
     (endpoint, outcome)
-}
-
-async fn resolve(settings: &Settings, host: &Host) -> Result<Vec<Endpoint>, String> {
-    let (runtime, limit) = (&settings.runtime, settings.connection_timeout);
-    let found = runtime.timeout(limit, runtime.transport.resolve(host)).await;
-    found.unwrap_or_else(|| Err("no answer to the lookup of its name".to_owned()))
 }
 
 /// The cap leaves room for several rounds within one lease.

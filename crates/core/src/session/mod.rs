@@ -21,6 +21,7 @@ mod lease;
 #[cfg(test)]
 mod lease_model;
 mod locals;
+mod lookups;
 mod path_counts;
 mod requests;
 mod seen_parents;
@@ -37,6 +38,7 @@ pub(crate) use self::fault::{Answer, Fault};
 pub(crate) use self::lease::Epoch;
 pub use self::locals::Local;
 pub(crate) use self::locals::Locals;
+pub(crate) use self::lookups::Lookups;
 pub(crate) use self::path_counts::Counted;
 pub(crate) use self::requests::{committed, created};
 pub(crate) use self::state::SessionState;
@@ -51,6 +53,7 @@ pub(crate) struct Settings {
     pub(crate) hosts: Vec<Host>,
     /// The ensemble's own list of its servers, if the client follows that.
     pub(crate) members: Option<Members>,
+    pub(crate) lookups: Lookups,
     pub(crate) compresses: bool,
     pub(crate) session_timeout: Duration,
     pub(crate) connection_timeout: Duration,

@@ -1,5 +1,6 @@
 //! The default transport: TCP or TLS to real servers, the system's clock and its random numbers.
 
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -56,21 +57,23 @@ impl Transport for Tcp {
     fn resolve<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, Result<Vec<Endpoint>, String>> {
         async move {
             let found = lookup_host((host.name.as_str(), host.port)).await;
-            let mut addresses = Vec::new();
+            let (mut addresses, mut needs_name) = (Vec::new(), host.name.parse::<IpAddr>().is_ok());
             for address in found.map_err(|error| error.to_string())? {
+                // An endpoint's address has no room for the interface of a link-local one.
+                needs_name |= matches!(address, SocketAddr::V6(address) if address.scope_id() != 0);
                 if !addresses.contains(&Some(address.ip())) {
                     addresses.push(Some(address.ip()));
                 }
             }
-            // With no choice to make, the name serves, and a certificate can be checked against it.
-            if addresses.len() == 1 {
-                addresses = vec![None];
-            }
             // The client library verifies a certificate against whatever it connects to, so an address
             // works only if the certificate lists it too.
             #[cfg(feature = "tls")]
-            if self.tls.is_some() && addresses.len() > 1 {
-                addresses.insert(0, None);
+            let needs_name = needs_name || self.tls.is_some();
+            // Otherwise the name is avoided, since the library would look it up again, and that may hang.
+            match addresses.len() {
+                1 if needs_name => addresses = vec![None],
+                2.. if needs_name => addresses.insert(0, None),
+                _ => {}
             }
             Ok(addresses
                 .into_iter()
