@@ -272,6 +272,7 @@ impl ClientBuilder {
             tokio: tokio.clone(),
             clock_start: boot_time::Instant::now(),
             uses_kerberos: self.credentials.iter().any(Credentials::is_kerberos),
+            addresses: Default::default(),
             #[cfg(feature = "tls")]
             tls: self.tls,
         };

@@ -1,6 +1,8 @@
 //! The default transport: TCP or TLS to real servers, the system's clock and its random numbers.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +14,7 @@ use super::{
     BoxFuture, ConnectError, ConnectOptions, Connected, Diagnosis, Endpoint, Host, Instant,
     Transport, adapter,
 };
+use crate::types::lock;
 
 /// How long a server gets to hang up on a new connection, beyond the link's round trip.
 const TIME_TO_HANG_UP: Duration = Duration::from_millis(200);
@@ -21,11 +24,22 @@ pub(crate) struct Tcp {
     /// Unlike the standard clock, this one runs on while the machine is suspended.
     pub(crate) clock_start: boot_time::Instant,
     pub(crate) uses_kerberos: bool,
+    /// What the last lookup gave, for each name that the client library connects by.
+    pub(crate) addresses: Mutex<HashMap<String, Vec<IpAddr>>>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::Tls>,
 }
 
 impl Tcp {
+    /// Where a connection to `endpoint` may have gone.
+    #[cfg(unix)]
+    pub(super) fn addresses_of(&self, endpoint: &Endpoint) -> Vec<IpAddr> {
+        match endpoint.address {
+            Some(address) => vec![address],
+            None => lock(&self.addresses).get(&endpoint.host.name).cloned().unwrap_or_default(),
+        }
+    }
+
     fn hung_up(&self) -> Diagnosis {
         let cause = "closes new connections at once; it may be at its maxClientCnxns for this address (a \
                      client with caches or watches needs two) or at its maxCnxns, or be a proxy with no \
@@ -69,6 +83,10 @@ impl Transport for Tcp {
             // works only if the certificate lists it too.
             #[cfg(feature = "tls")]
             let needs_name = needs_name || self.tls.is_some();
+            if needs_name {
+                let found = addresses.iter().flatten().copied().collect();
+                lock(&self.addresses).insert(host.name.clone(), found);
+            }
             // Otherwise the name is avoided, since the library would look it up again, and that may hang.
             match addresses.len() {
                 1 if needs_name => addresses = vec![None],

@@ -44,7 +44,13 @@ pub(in crate::transport) async fn connect(
     .await
     .map_err(connect_error)?;
     #[cfg(unix)]
-    search.disable_nagle(host.port);
+    if !search.disable_nagle(&tcp.addresses_of(options.endpoint), host.port).await {
+        let host = tracing::field::display(options.endpoint);
+        tracing::warn!(
+            host,
+            "cannot find the socket to set TCP_NODELAY, so requests may be slower"
+        );
+    }
     let mut task = lock(&catcher.0).take().ok_or(ConnectError::Failed)?;
     let task = poll_fn(move |cx| unlogged(|| task.poll_unpin(cx))).boxed();
     let grant = SessionGrant {
