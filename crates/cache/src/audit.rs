@@ -139,7 +139,7 @@ mod tests {
         for (count, slices) in [(0, 1), (1_000, 1), (20_000, 15)] {
             let entry = |path: &String| {
                 let refusal = Error::new(ErrorKind::NotAuthorized, "get", path);
-                let entry = Entry::<Bytes>::after(None, path, Err(refusal)).unwrap();
+                let entry = Entry::<Bytes>::after(None, path, Err(refusal), Ok).unwrap();
                 (entry.key(), entry)
             };
             let nodes: Nodes<Bytes> = paths(count).iter().map(entry).collect();

@@ -58,7 +58,7 @@ impl<T: Value> Engine<T> {
         watch: Watch,
         publisher: Publisher<T>,
     ) -> Self {
-        let replica = Replica::new(scope, watch.reader());
+        let replica = Replica::new(client, scope, watch.reader());
         let audit = Audit::new(client);
         Self {
             client: client.clone(),

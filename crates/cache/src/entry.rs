@@ -6,7 +6,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use zk_recipes_core::recipe::decode;
 use zk_recipes_core::{Bytes, Error, Node, Result, Stat, path};
 
 use crate::Value;
@@ -24,12 +23,17 @@ struct Content<T> {
 
 impl<T: Value> Entry<T> {
     /// The entry that replaces `old` after this read, or `None` if the node has not changed.
-    pub(crate) fn after(old: Option<&Self>, path: &str, read: Result<Node>) -> Option<Self> {
+    pub(crate) fn after(
+        old: Option<&Self>,
+        path: &str,
+        read: Result<Node>,
+        decode: impl FnOnce(Bytes) -> Result<T>,
+    ) -> Option<Self> {
         let stat = read.as_ref().ok().map(|node| node.stat);
         if old.is_some_and(|old| write_id(old.0.stat) == write_id(stat)) {
             return None;
         }
-        let (value, error) = match read.and_then(|node| decode(path, node.value)) {
+        let (value, error) = match read.and_then(|node| decode(node.value)) {
             Ok(value) => (Some(Arc::new(value)), None),
             Err(error) => {
                 tracing::warn!(path, "a cached node is unusable: {error}");

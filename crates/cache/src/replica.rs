@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use zk_recipes_core::recipe::Reader;
-use zk_recipes_core::{Error, ErrorKind, Node, Result, path};
+use zk_recipes_core::{Client, Error, ErrorKind, Node, Result, path};
 
 use crate::progress::Progress;
 use crate::scope::Scope;
@@ -15,6 +15,7 @@ use crate::snapshot::{Nodes, below};
 use crate::{Entry, Value};
 
 pub(crate) struct Replica<T> {
+    client: Client,
     scope: Scope,
     reader: Reader,
     pub(crate) progress: Arc<Progress<T>>,
@@ -27,8 +28,9 @@ pub(crate) struct Replica<T> {
 }
 
 impl<T: Value> Replica<T> {
-    pub(crate) fn new(scope: Scope, reader: Reader) -> Self {
+    pub(crate) fn new(client: &Client, scope: Scope, reader: Reader) -> Self {
         Self {
+            client: client.clone(),
             scope,
             reader,
             progress: Arc::default(),
@@ -167,12 +169,13 @@ impl<T: Value> Replica<T> {
                 is_in_scope
             }
         };
+        let decode = |data| self.client.decode(path, data);
         if !is_held {
             // Even a removal that finds nothing copies part of the map, and would count as a change.
             if self.nodes.contains_key(path) {
                 self.nodes.remove(path);
             }
-        } else if let Some(entry) = Entry::after(self.nodes.get(path), path, read) {
+        } else if let Some(entry) = Entry::after(self.nodes.get(path), path, read, decode) {
             self.nodes.insert(entry.key(), entry);
         }
     }

@@ -120,6 +120,9 @@ impl ClientBuilder {
     ///
     /// Data that is not gzip is read as it is, and data that expands to over 16 MiB is `BadData`. The
     /// [size limit](Self::max_request_size) applies before compression.
+    ///
+    /// Such a client needs no `Gzip` codec. With one it reads any node, but what it writes is compressed
+    /// twice, which only a client that is set up alike can read.
     #[cfg(feature = "gzip")]
     #[doc(alias = "enableCompression")]
     pub fn compress_everything(mut self) -> Self {

@@ -1,5 +1,6 @@
 //! The calls that read. They are retried, as they change nothing.
 
+use bytes::Bytes;
 use futures_util::future::join;
 
 use super::{Attempts, Client, Scope};
@@ -25,7 +26,18 @@ impl<S: Scope> Client<S> {
     /// A node's data as a `T`, or [`BadData`](crate::ErrorKind::BadData).
     pub async fn get_as<T: Decode>(&self, path: &str) -> Result<Node<T>> {
         let Node { value, stat } = self.get(path).await?;
-        Ok(Node { value: codec::decode(path, value)?, stat })
+        Ok(Node { value: self.decode(path, value)?, stat })
+    }
+
+    /// Decodes data that this client has read from `path`, as [`get_as`](Self::get_as) does. Unlike
+    /// [`Decode`] alone, it allows for a client that compresses everything. It sends nothing.
+    pub fn decode<T: Decode>(&self, path: &str, data: Bytes) -> Result<T> {
+        #[cfg(feature = "gzip")]
+        if self.config().settings.compresses {
+            let decoded = crate::types::gzip::decode_expanded(data);
+            return decoded.map_err(|cause| codec::undecodable(path, cause));
+        }
+        codec::decode(path, data)
     }
 
     /// A node's metadata, if there is a node.

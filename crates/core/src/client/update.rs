@@ -39,7 +39,7 @@ impl<S: Scope> Client<S> {
             let seen = caller.look().await.map_err(|error| error.during(OPERATION, path))?;
             let changed = (|| {
                 let value =
-                    change(seen.value.clone().map(|old| codec::decode(path, old)).transpose()?)?;
+                    change(seen.value.clone().map(|old| self.decode(path, old)).transpose()?)?;
                 let data = codec::encode(path, &value)?;
                 swap::check(self.config(), path, &data, seen.value.is_none())
                     .map(|()| (value, data))

@@ -127,11 +127,16 @@ pub(crate) fn encode(path: &str, value: impl Encode) -> Result<Bytes> {
     Ok(data.into_owned().into())
 }
 
-/// Decodes the data of the node at `path`.
+/// Decodes the data of the node at `path`. For a node's whole data in a type that the user chooses, use
+/// [`Client::decode`](crate::Client::decode).
 ///
 /// # Errors
 ///
 /// [`BadData`](ErrorKind::BadData), with the path and the codec's reason.
 pub fn decode<T: Decode>(path: &str, data: Bytes) -> Result<T> {
-    T::decode(data).map_err(|cause| Error::new(ErrorKind::BadData, "decode", path).caused_by(cause))
+    T::decode(data).map_err(|cause| undecodable(path, cause))
+}
+
+pub(crate) fn undecodable(path: &str, cause: CodecError) -> Error {
+    Error::new(ErrorKind::BadData, "decode", path).caused_by(cause)
 }

@@ -29,6 +29,10 @@ pub(crate) const DEFAULT_LIMIT: usize = 16 << 20;
 #[doc(alias = "GzipCompressionProvider", alias = "compressed")]
 pub struct Gzip<T>(pub T);
 
+#[derive(Debug, thiserror::Error)]
+#[error("it is not gzip")]
+struct NotGzip;
+
 /// Like [`Gzip`], for values of up to `BYTES` before compression.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LimitedGzip<T, const BYTES: usize>(pub T);
@@ -77,19 +81,35 @@ impl<T, const BYTES: usize> Deref for LimitedGzip<T, BYTES> {
     }
 }
 
+/// Decodes data from a connection that expands what it reads. A [`Gzip`] anywhere in `T` may find its work
+/// done already, and is then given the data in gzip again.
+pub(crate) fn decode_expanded<T: Decode>(data: Bytes) -> Result<T, CodecError> {
+    T::decode(data.clone()).or_else(|error| {
+        let first: &dyn std::error::Error = &*error;
+        if !std::iter::successors(Some(first), |it| it.source()).any(|it| it.is::<NotGzip>()) {
+            return Err(error);
+        }
+        T::decode(wrap(&data, Compression::none())?.into())
+    })
+}
+
 pub(crate) fn is_gzip(data: &[u8]) -> bool {
     data.starts_with(&[0x1f, 0x8b, 8])
 }
 
 pub(crate) fn compress(plain: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    wrap(plain, Compression::default())
+}
+
+fn wrap(plain: &[u8], level: Compression) -> std::io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), level);
     encoder.write_all(plain)?;
     encoder.finish()
 }
 
 pub(crate) fn expand(data: &[u8], limit: usize) -> Result<Bytes, CodecError> {
     if !is_gzip(data) {
-        return Err("it is not gzip".into());
+        return Err(NotGzip.into());
     }
     let mut plain = Vec::new();
     MultiGzDecoder::new(data).take((limit as u64).saturating_add(1)).read_to_end(&mut plain)?;
