@@ -133,8 +133,8 @@ impl ClientBuilder {
     /// How long the servers keep a silent client's nodes; 10 s by default.
     ///
     /// If a holder dies, the next in line waits about this long. A live holder keeps its lock through an
-    /// outage of up to a third of it. Servers keep it within their own limits, and a warning says when
-    /// they do.
+    /// outage of about half of it, less the time to connect again. Servers keep it within their own
+    /// limits, and a warning says when they do.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.session_timeout = timeout;
         self
