@@ -8,9 +8,10 @@ use zk_recipes::lock::Mutex;
 use zk_recipes::{
     Acl, AuthId, Client, ClientBuilder, ConnectionState, Credentials, ErrorKind, Permission, Tls,
 };
-use zk_recipes_testkit::{Proxy, TestServer, unique_path};
+use zk_recipes_testkit::{Proxy, TestServer, eventually, unique_path};
 use zk_recipes_tests::{
-    Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, rerun, soon, tls_server,
+    Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, openssl, rerun, soon,
+    tls_server,
 };
 
 const PASSWORD: &str = "hunter2-secret";
@@ -145,6 +146,31 @@ async fn a_server_that_requires_sasl() -> Result<()> {
 }
 
 #[tokio::test]
+async fn sasl_credentials_are_refused_only_if_they_would_be_hashed_wrongly() -> Result<()> {
+    let jaas = tempfile::NamedTempFile::new()?;
+    let module = "org.apache.zookeeper.server.auth.DigestLoginModule";
+    let users = r#"user_größe="plain" user_me="größe" user_ёж="größe€""#;
+    std::fs::write(&jaas, format!("Server {{ {module} required {users}; }};"))?;
+    let server = TestServer::builder()
+        .jvm_flag(format!("-Djava.security.auth.login.config={}", jaas.path().display()))
+        .setting("authProvider.1", "org.apache.zookeeper.server.auth.SASLAuthenticationProvider")
+        .start()
+        .await?;
+    let connect = |user, password| {
+        let credentials = Credentials::sasl_digest(user, password);
+        soon(builder(server.connect_string()).credentials(credentials).connect())
+    };
+    connect("ёж", "größe€").await?;
+    for (user, password, part) in [("größe", "plain", "name"), ("me", "größe", "password")] {
+        let error = connect(user, password).await.unwrap_err();
+        let text = error.to_string();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        assert!(text.contains(part) && text.contains("8859-1") && !text.contains('ö'), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn servers_that_require_tls_and_mutual_tls() -> Result<()> {
     let folder = certificates()?;
     let read = |name: &str| std::fs::read_to_string(folder.path().join(name));
@@ -194,5 +220,86 @@ async fn the_application_can_still_choose_its_crypto_provider() -> Result<()> {
     let read = |name: &str| std::fs::read_to_string(format!("{folder}/{name}"));
     Tls::trusting(&read("ca.pem")?)?.with_identity(&read("me.pem")?, &read("me.key")?)?;
     assert!(aws_lc_rs::default_provider().install_default().is_ok(), "one was chosen already");
+    Ok(())
+}
+
+/// The pieces of a message that stand in backticks.
+fn quoted(message: &str) -> Vec<&str> {
+    message.split('`').skip(1).step_by(2).collect()
+}
+
+#[tokio::test]
+async fn the_advice_for_certificates_that_only_java_takes_works() -> Result<()> {
+    let folder = certificates()?;
+    let (at, run) =
+        (|name: &str| folder.path().join(name), |words: &str| openssl(folder.path(), words));
+    let read = |name: &str| std::fs::read_to_string(at(name));
+    let sign = |name: &str, more: &str| {
+        run(&format!("req -new -key {name}.key -subj /CN=localhost -out request"))?;
+        run(&format!("x509 -req -in request -CA ca.pem -CAkey ca.key -out {name}.pem{more}"))
+    };
+    let sign_as_advised = |name: &str, message: &str| {
+        let [.., option, line] = quoted(message)[..] else { panic!("{message}") };
+        std::fs::write(at("FILE"), line)?;
+        sign(name, &format!(" {option}"))
+    };
+    let trusting = |name: &str| {
+        anyhow::Ok(Tls::trusting(&read(name)?)?.with_identity(&read("me.pem")?, &read("me.key")?)?)
+    };
+    let serve = async |authority: &str| {
+        std::fs::write(at("store.pem"), read("server.key")? + &read("server.pem")?)?;
+        let server = tls_server(folder.path(), "need").await?;
+        let hosts = format!("localhost:{}", server.secure_address().unwrap().port());
+        anyhow::Ok((builder(hosts).tls(trusting(authority)?), server))
+    };
+
+    // From OpenSSL 3.2 this makes certificates of version 3, which need no advice.
+    sign("me", "")?;
+    if let Err(error) = trusting("ca.pem") {
+        sign_as_advised("me", &error.to_string())?;
+        sign("server", "")?;
+        let (client, _server) = serve("ca.pem").await?;
+        sign_as_advised("server", &refusal(client).await)?;
+        let (client, _server) = serve("ca.pem").await?;
+        soon(client.connect()).await?;
+    }
+
+    let self_sign = "req -x509 -key server.key -subj /CN=localhost -out server.pem";
+    run(self_sign)?;
+    let (client, _server) = serve("server.pem").await?;
+    let message = refusal(client).await;
+    run(&format!("{self_sign} {}", quoted(&message).last().expect(&message)))?;
+    let (client, _server) = serve("server.pem").await?;
+    soon(client.connect()).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_certificate_outside_its_dates_is_named() -> Result<()> {
+    let folder = certificates()?;
+    let at = |name: &str| folder.path().join(name);
+    let read = |name: &str| std::fs::read_to_string(at(name));
+    let server = tls_server(folder.path(), "need").await?;
+    let hosts = format!("localhost:{}", server.secure_address().unwrap().port());
+    let config = "[ca]\ndefault_ca=it\n[it]\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\n\
+                  default_md=sha256\npolicy=names\nx509_extensions=leaf\n\
+                  [names]\ncommonName=supplied\n[leaf]\nbasicConstraints=CA:FALSE\n";
+    std::fs::write(at("config"), config)?;
+    openssl(folder.path(), "req -new -key me.key -subj /CN=me -out request")?;
+    for (year, words) in [(2001, "has expired"), (2201, "is not valid yet")] {
+        std::fs::write(at("index"), "")?;
+        let dates = format!("-startdate {year}0101000000Z -enddate {year}0201000000Z");
+        let sign = "ca -batch -config config -cert ca.pem -keyfile ca.key -in request -out me.pem";
+        openssl(folder.path(), &format!("{sign} {dates}"))?;
+        let tls =
+            Tls::trusting(&read("ca.pem")?)?.with_identity(&read("me.pem")?, &read("me.key")?)?;
+        let (options, words) =
+            (builder(hosts.clone()).tls(tls), format!("client's certificate {words}"));
+        let message = refusal(options.clone()).await;
+        assert!(message.contains(&words), "{message}");
+        let client = options.connect_lazy()?;
+        let is_named = async || client.health().problem.is_some_and(|it| it.contains(&words));
+        eventually("its health names it", is_named).await?;
+    }
     Ok(())
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
-use zk_recipes_core::recipe::{Instant, Reader, now, random, sleep, timeout};
+use zk_recipes_core::recipe::{Instant, Reader, now, sleep, timeout};
 use zk_recipes_core::{Client, Result, Watch, WatchEvent};
 
 use crate::Value;
@@ -25,8 +25,9 @@ use crate::scope::Scope;
 /// How often a cache that is busy or behind publishes its progress, and looks at its status.
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 
-/// Answered once the cache is live and has published every event that its watch has queued.
-pub(crate) type Waiter = oneshot::Sender<()>;
+/// Answered once the cache is live and has published every event that its watch has queued, or has
+/// found that it may not list its path.
+pub(crate) type Waiter = oneshot::Sender<Result<()>>;
 
 pub(crate) struct Engine<T> {
     client: Client,
@@ -57,8 +58,8 @@ impl<T: Value> Engine<T> {
         watch: Watch,
         publisher: Publisher<T>,
     ) -> Self {
-        let replica = Replica::new(scope, watch.reader());
-        let audit = Audit::new(now(client), random(client));
+        let replica = Replica::new(client, scope, watch.reader());
+        let audit = Audit::new(client);
         Self {
             client: client.clone(),
             reader: watch.reader(),
@@ -79,7 +80,6 @@ impl<T: Value> Engine<T> {
             let (client, began) = (&self.client, now(&self.client));
             let look_at =
                 if self.live_until > began { self.live_until } else { began + PROGRESS_EVERY };
-            let wake_at = look_at.min(self.audit.due_at(&self.replica));
             tokio::select! {
                 biased;
                 () = tokio::task::coop::consume_budget(), if has_backlog => {}
@@ -88,7 +88,8 @@ impl<T: Value> Engine<T> {
                     None => return,
                 },
                 Some(waiter) = arriving.recv() => waiters.push(waiter),
-                () = async { sleep(client, wake_at - began).await }, if is_following => {}
+                () = self.audit.due(&self.replica), if is_following => {}
+                () = async { sleep(client, look_at - began).await }, if is_following => {}
             }
             // Waiters are taken first, so that the events that were queued before them are read too.
             waiters.extend(std::iter::from_fn(|| arriving.try_recv().ok()));
@@ -98,6 +99,13 @@ impl<T: Value> Engine<T> {
                 self.live_until = current_until;
             }
             self.take_events();
+            if let State::Following(changed) = &mut self.state
+                && self.replica.refusal.is_some()
+                && !waiters.is_empty()
+            {
+                // The ACL may have just been mended, which no event tells.
+                changed.insert(self.replica.root().to_owned());
+            }
             let is_read = self.read().await;
             if is_read {
                 // Events that came during the read are the only ones that it does not cover.
@@ -106,13 +114,16 @@ impl<T: Value> Engine<T> {
                 if !self.take_events() && matches!(self.state, State::Following(_)) {
                     self.live_until = current_now;
                 }
+                self.publisher.refusal.clone_from(&self.replica.refusal);
                 self.publisher.publish(&self.replica.nodes, now(&self.client) < self.live_until);
             } else {
                 self.live_until = Instant::default();
                 self.publisher.stale();
             }
             if now(&self.client) < self.live_until {
-                waiters.drain(..).for_each(|waiter| waiter.send(()).unwrap_or_default());
+                for waiter in waiters.drain(..) {
+                    let _ = waiter.send(self.replica.refusal.clone().map_or(Ok(()), Err));
+                }
             }
             waiters.retain(|waiter| !waiter.is_closed());
         }
@@ -155,8 +166,11 @@ impl<T: Value> Engine<T> {
         let progress = Arc::clone(&replica.progress);
         let mut reading = match state {
             State::Disconnected => return false,
-            State::Reloading => replica.reload().boxed(),
-            State::Following(changed) => follow(client, replica, audit, changed).boxed(),
+            State::Reloading => {
+                audit.give_up_turns();
+                replica.reload().boxed()
+            }
+            State::Following(changed) => follow(replica, audit, changed).boxed(),
         };
         let read = loop {
             let left = Some(*live_until - now(client)).filter(|left| !left.is_zero());
@@ -180,11 +194,10 @@ impl<T: Value> Engine<T> {
 }
 
 async fn follow<T: Value>(
-    client: &Client,
     replica: &mut Replica<T>,
     audit: &mut Audit,
     changed: BTreeSet<String>,
 ) -> Result<()> {
     replica.refresh(changed.into_iter().collect(), |_, _| {}).await?;
-    audit.run_if_due(replica, now(client)).await
+    audit.run_if_due(replica).await
 }

@@ -117,12 +117,7 @@ impl ServiceRegistry {
     /// `NotAuthorized` if the service may not be listed.
     pub async fn provider(&self, name: &str) -> Result<ServiceProvider> {
         let provider = self.provider_lazy(name)?;
-        let instances = provider.instances();
-        instances.catch_up().await?;
-        match instances.snapshot().get(instances.path()).and_then(|service| service.error()) {
-            Some(refusal) => Err(refusal.clone()),
-            None => Ok(provider),
-        }
+        provider.instances().catch_up().await.map(|()| provider)
     }
 
     /// Like [`provider`](Self::provider), but returns at once. It picks nothing until its
@@ -134,8 +129,9 @@ impl ServiceRegistry {
     fn path_of(&self, name: &str) -> Result<String> {
         path::validate(&self.base)?;
         let name = name.strip_prefix('/').unwrap_or(name);
-        let mut parts = name.strip_suffix('/').unwrap_or(name).split('/');
-        parts.try_fold(self.base.clone(), |parent, part| path::child(&parent, part))
+        let name = name.strip_suffix('/').unwrap_or(name);
+        name.split('/').try_for_each(|part| path::child("/", part).map(drop))?;
+        Ok(path::join(&self.base, name))
     }
 
     async fn sorted_children(&self, parent: &str) -> Result<Vec<String>> {

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::Client;
 use super::config::{AclProvider, Config};
-use crate::session::{Members, Settings};
+use crate::session::{Lookups, Members, Settings};
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 use crate::transport::{Runtime, Tcp, Transport};
@@ -120,6 +120,9 @@ impl ClientBuilder {
     ///
     /// Data that is not gzip is read as it is, and data that expands to over 16 MiB is `BadData`. The
     /// [size limit](Self::max_request_size) applies before compression.
+    ///
+    /// Such a client needs no `Gzip` codec. With one it reads any node, but what it writes is compressed
+    /// twice, which only a client that is set up alike can read.
     #[cfg(feature = "gzip")]
     #[doc(alias = "enableCompression")]
     pub fn compress_everything(mut self) -> Self {
@@ -130,8 +133,8 @@ impl ClientBuilder {
     /// How long the servers keep a silent client's nodes; 10 s by default.
     ///
     /// If a holder dies, the next in line waits about this long. A live holder keeps its lock through an
-    /// outage of up to a third of it. Servers keep it within their own limits, and a warning says when
-    /// they do.
+    /// outage of about half of it, less the time to connect again. Servers keep it within their own
+    /// limits, and a warning says when they do.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.session_timeout = timeout;
         self
@@ -259,6 +262,7 @@ impl ClientBuilder {
         if self.connection_timeout.is_zero() {
             return Err("the connection timeout is zero".into());
         }
+        self.credentials.iter().try_for_each(Credentials::check)?;
         let allowed = if self.has_identity() { AuthId::authed() } else { AuthId::anyone() };
         let default_identity =
             || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
@@ -271,12 +275,14 @@ impl ClientBuilder {
             tokio: tokio.clone(),
             clock_start: boot_time::Instant::now(),
             uses_kerberos: self.credentials.iter().any(Credentials::is_kerberos),
+            addresses: Default::default(),
             #[cfg(feature = "tls")]
             tls: self.tls,
         };
         let settings = Settings {
             hosts,
             members: self.follows_ensemble.then(|| Members::new(uses_tls)),
+            lookups: Lookups::default(),
             compresses: self.compresses,
             session_timeout: self.session_timeout,
             connection_timeout: self.connection_timeout,
