@@ -6,13 +6,18 @@
 //! whole lock, though not a fair one:
 //!
 //! ```
-//! use zk_recipes_core::recipe::{HoldOptions, Session};
+//! use zk_recipes_core::recipe::{HoldOptions, IfTaken, Session};
 //! use zk_recipes_core::{Client, Guard, Result};
 //!
 //! async fn lock(client: &Client, path: &'static str) -> Result<Guard> {
-//!     let attempt = |session: Session| async move {
-//!         let node = session.claim(path, session.client().identity()).await?;
-//!         Guard::confirm([node], HoldOptions::new("simple_lock")).await
+//!     let attempt = |session: Session, if_taken| async move {
+//!         let identity = session.client().identity();
+//!         let node = match if_taken {
+//!             IfTaken::Wait => Some(session.claim(path, identity).await?),
+//!             IfTaken::GiveUp => session.try_claim(path, identity).await?,
+//!         };
+//!         let Some(node) = node else { return Ok(None) };
+//!         Guard::confirm([node], HoldOptions::new("simple_lock")).await.map(Some)
 //!     };
 //!     client.contend("lock", path, attempt).await
 //! }
@@ -33,7 +38,8 @@ use tokio::time::Sleep;
 pub use crate::client::{AnySession, OneSession, Scope};
 use crate::client::{Client, NewNode, Parents};
 pub use crate::hold::{
-    HoldOptions, OwnedNode, Session, Sibling, StepBack, confirm, confirm_removal, promptly, within,
+    HoldOptions, IfTaken, OwnedNode, Session, Sibling, StepBack, confirm, confirm_removal,
+    promptly, within,
 };
 pub use crate::session::{Fired, Local, Problem, Trigger};
 pub use crate::transport::{Backoff, Instant};

@@ -5,7 +5,7 @@
 
 use std::ops::Deref;
 
-use zk_recipes_core::recipe::{OwnedNode, Session, run_again, unless};
+use zk_recipes_core::recipe::{IfTaken, OwnedNode, Session, run_again, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Transaction};
 
 use crate::candidate::Candidate;
@@ -94,11 +94,11 @@ impl ActiveStandby {
                 Error::new(ErrorKind::InvalidInput, OPERATION, path).because("the id is empty")
             );
         }
-        let attempt = |session| {
+        let attempt = |session, if_taken| {
             let pair = self.clone();
             async move {
                 // An attempt reads before each write, so the next one can follow a write of unknown outcome.
-                unless(ErrorKind::OutcomeUnknown, pair.take_over(session).await)?
+                unless(ErrorKind::OutcomeUnknown, pair.take_over(session, if_taken).await)?
                     .ok_or_else(|| pair.lost())
             }
         };
@@ -111,10 +111,14 @@ impl ActiveStandby {
             .map(|node| node.value))
     }
 
-    async fn take_over(&self, session: Session) -> Result<Takeover> {
+    async fn take_over(&self, session: Session, if_taken: IfTaken) -> Result<Option<Takeover>> {
         let (Candidate { path, id, options, .. }, client) = (&self.0, session.client());
         let (breadcrumb, epoch) = (format!("{path}-breadcrumb"), format!("{path}-epoch"));
-        let mut node = session.claim(path, id).await?;
+        let node = match if_taken {
+            IfTaken::Wait => Some(session.claim(path, id).await?),
+            IfTaken::GiveUp => session.try_claim(path, id).await?,
+        };
+        let Some(mut node) = node else { return Ok(None) };
         for record in [&breadcrumb, &epoch] {
             if client.exists(record).await?.is_none() {
                 unless(ErrorKind::NodeExists, client.create(record, "").await)?;
@@ -129,7 +133,7 @@ impl ActiveStandby {
         }
         let guard = Guard::confirm([node], options.clone().fenced_by(epoch, version)).await?;
         self.0.log_elected(&guard);
-        Ok(Takeover { active: Active { guard, breadcrumb }, id: id.clone(), predecessor })
+        Ok(Some(Takeover { active: Active { guard, breadcrumb }, id: id.clone(), predecessor }))
     }
 
     /// Gives the epoch's new version. The write requires a version that was read while this candidate

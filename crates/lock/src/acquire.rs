@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use tracing::{Instrument, debug_span};
-use zk_recipes_core::recipe::{Session, within};
+use zk_recipes_core::recipe::{IfTaken, Session, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result};
 
 const OPERATION: &str = "lock";
@@ -35,18 +35,12 @@ pub(crate) trait Acquire: Clone + Send + Sync + 'static {
 
 pub(crate) async fn wait<L: Acquire>(lock: &L) -> Result<L::Guard> {
     let (client, path) = lock.client_and_path();
-    loop {
-        if let Some(guard) =
-            client.contend(OPERATION, path, |session| attempt(lock, session, Mode::Wait)).await?
-        {
-            return Ok(guard);
-        }
-    }
+    client.contend(OPERATION, path, |session, if_taken| attempt(lock, session, if_taken)).await
 }
 
 pub(crate) async fn try_once<L: Acquire>(lock: &L) -> Result<Option<L::Guard>> {
     let (client, path) = lock.client_and_path();
-    client.try_contend(OPERATION, path, |session| attempt(lock, session, Mode::Try)).await
+    client.try_contend(OPERATION, path, |session, if_taken| attempt(lock, session, if_taken)).await
 }
 
 pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L::Guard> {
@@ -62,8 +56,9 @@ pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L:
 fn attempt<L: Acquire>(
     lock: &L,
     session: Session,
-    mode: Mode,
+    if_taken: IfTaken,
 ) -> impl Future<Output = Result<Option<L::Guard>>> + use<L> {
+    let mode = if if_taken == IfTaken::Wait { Mode::Wait } else { Mode::Try };
     let span = debug_span!("lock", path = lock.client_and_path().1, session = %session.id());
     let lock = lock.clone();
     // On the heap, so that the futures that wrap it stay small.

@@ -103,13 +103,13 @@ impl Engine {
         if let Some(claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
             return Ok(Some(Claim { since: self.now(), ..claim }));
         }
-        let search = |session| {
+        let search = |session, if_taken| {
             let engine = Arc::clone(self);
-            async move { engine.search(&session, is_patient).await }
+            async move { engine.search(&session, if_taken == recipe::IfTaken::Wait).await }
         };
         let (client, path) = (&self.client, &self.settings.path);
         if is_patient {
-            client.contend("take", path, search).await
+            client.contend("take", path, search).await.map(Some)
         } else {
             client.try_contend("take", path, search).await
         }

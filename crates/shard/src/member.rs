@@ -17,12 +17,12 @@ use tracing::{Instrument, info, warn};
 use zk_recipes_core::recipe::{OwnedNode, Session, report, run_again, sleep, spawn};
 use zk_recipes_core::{Error, ErrorKind, Result, path};
 
-use crate::census::Census;
 use crate::layout::Presence;
 use crate::offer::Offer;
 use crate::plan::Plan;
 use crate::room::Room;
 use crate::slot::{Job, Slot};
+use crate::stepping_back::Verdict;
 use crate::{Shards, count, member_id, planner, stepping_back};
 
 struct Member {
@@ -35,7 +35,7 @@ struct Member {
     failure: mpsc::Sender<Error>,
     /// This session's claim on the id, which the slots share.
     id_node: Mutex<Option<Arc<OwnedNode>>>,
-    census: Census,
+    verdicts: mpsc::UnboundedSender<(u32, Verdict)>,
     offer: watch::Sender<Offer>,
 }
 
@@ -60,14 +60,15 @@ pub(crate) async fn run(job: Job, shutdown: impl Future<Output = ()>) -> Result<
 }
 
 async fn live(job: Job, stop: CancellationToken, abort: CancellationToken) -> Result<()> {
-    let (failure, mut failures) = mpsc::channel(1);
+    let ((failure, mut failures), (verdicts, judged)) =
+        (mpsc::channel(1), mpsc::unbounded_channel());
     let member = Member {
         job: Arc::new(job),
         tasks: TaskTracker::new(),
         abort,
         failure,
         id_node: Mutex::new(None),
-        census: Census::default(),
+        verdicts,
         offer: watch::Sender::default(),
     };
     let (shards, client) = (&member.job.shards, &member.job.shards.client);
@@ -75,7 +76,8 @@ async fn live(job: Job, stop: CancellationToken, abort: CancellationToken) -> Re
     let outcome = tokio::select! {
         biased;
         () = stop.cancelled() => Ok(()),
-            never = stepping_back::decide(shards, &member.census, &member.offer) => match never {},
+            never = stepping_back::while_unfit(client, &member.offer) => match never {},
+        never = stepping_back::after_failures(shards, &member.offer, judged) => match never {},
         Some(error) = failures.recv() => Err(error),
         outcome = client.on_live_session(|session| Box::pin(member.serve(session))) => outcome,
     };
@@ -117,7 +119,7 @@ impl Member {
     async fn announce(&self, session: &Session) -> Result<(OwnedNode, Offer)> {
         let Job { shards: Shards { layout, count, grace, .. }, id, .. } = &*self.job;
         let (name, offer) =
-            (Presence { count: *count, grace: *grace, id }.name(), *self.offer.borrow());
+            (Presence { count: *count, grace: *grace, id }.name(), self.offer.borrow().clone());
         Ok((session.create_unique(&layout.members(), &name, offer.to_string()).await?, offer))
     }
 
@@ -151,6 +153,8 @@ impl Member {
                 _ = offers.wait_for(|offer| offer != announced) => {}
             }
             *presence = self.announce(&session).await?;
+            // Each change makes the planner work, and shards tend to fail together.
+            sleep(session.client(), session.timeout() / 50).await;
         }
     }
 
@@ -227,13 +231,13 @@ impl Member {
     fn start(&self, index: u32, id_node: Arc<OwnedNode>) -> DropGuard {
         let (drain, abort, failure) =
             (CancellationToken::new(), self.abort.clone(), self.failure.clone());
-        let slot = Slot { job: Arc::clone(&self.job), index, id_node, drain: drain.clone() };
-        let entry = self.census.enter();
+        let (job, verdicts) = (Arc::clone(&self.job), self.verdicts.clone());
+        let slot = Slot { job, index, id_node, drain: drain.clone(), verdicts };
         let task = async move {
             tokio::select! {
                 biased;
                 () = abort.cancelled() => {}
-                outcome = slot.run(entry) => drop(outcome.map_err(|error| failure.try_send(error))),
+                outcome = slot.run() => drop(outcome.map_err(|error| failure.try_send(error))),
             }
         };
         spawn(&self.job.shards.client, self.tasks.track_future(task));

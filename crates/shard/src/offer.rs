@@ -1,32 +1,44 @@
-//! How many shards a member offers to take, which is the data of its node under `members`.
+//! Which shards a member offers to take, which is the data of its node under `members`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-/// No data, as earlier releases write, means no restriction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use crate::ranges::{self, Ranges};
+
+/// No data means no restriction.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Offer {
     /// The most that its session has room for, if that is fewer than all.
     pub(crate) limit: Option<usize>,
-    /// Whether it wants none, unless all other members step back too.
-    pub(crate) steps_back: bool,
+    /// Whether its client has trouble with its lease, so that it wants none unless all members have.
+    pub(crate) is_unfit: bool,
+    /// Those whose work keeps failing here, and that another member should try.
+    pub(crate) declined: BTreeSet<u32>,
 }
 
 impl Offer {
     /// Words that it does not know are room for what a later release may add.
-    pub(crate) fn parse(data: &[u8]) -> Self {
+    pub(crate) fn parse(data: &[u8], count: u32) -> Self {
         let words = || str::from_utf8(data).unwrap_or_default().split_whitespace();
+        let value = |key| words().find_map(|word| word.strip_prefix(key));
         Self {
-            limit: words().find_map(|word| word.strip_prefix("limit=")?.parse().ok()),
-            steps_back: words().any(|word| word == "back"),
+            limit: value("limit=").and_then(|limit| limit.parse().ok()),
+            is_unfit: words().any(|word| word == "unfit"),
+            declined: value("declined=")
+                .and_then(|text| ranges::parse(text, count))
+                .unwrap_or_default(),
         }
     }
 }
 
 impl fmt::Display for Offer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limit = self.limit.map(|limit| format!("limit={limit}"));
-        let words = limit.as_deref().into_iter().chain(self.steps_back.then_some("back"));
-        f.write_str(&Vec::from_iter(words).join(" "))
+        let words = [
+            self.limit.map(|limit| format!("limit={limit}")),
+            (!self.declined.is_empty()).then(|| format!("declined={}", Ranges(&self.declined))),
+            self.is_unfit.then(|| "unfit".to_owned()),
+        ];
+        f.write_str(&Vec::from_iter(words.into_iter().flatten()).join(" "))
     }
 }
 
@@ -36,11 +48,11 @@ mod tests {
 
     #[test]
     fn the_text_is_as_documented_and_other_text_restricts_nothing() {
-        for text in ["", "back", "limit=12", "limit=0 back"] {
-            assert_eq!(Offer::parse(text.as_bytes()).to_string(), text);
+        for text in ["", "unfit", "limit=12", "limit=0 declined=1-3,7 unfit"] {
+            assert_eq!(Offer::parse(text.as_bytes(), 8).to_string(), text);
         }
-        for text in [&b"limit=-1 backup"[..], b"\xff"] {
-            assert_eq!(Offer::parse(text), Offer::default());
+        for text in [&b"limit=-1 declined=x unfitting"[..], b"\xff"] {
+            assert_eq!(Offer::parse(text, 8), Offer::default());
         }
     }
 }

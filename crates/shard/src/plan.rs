@@ -1,4 +1,7 @@
 //! One member's plan, the text that it is stored as, and how the plans follow a change in the fleet.
+//!
+//! Each shard has a home, and the homes are split evenly. A shard that its home declines is lent to another
+//! member, and counts as its home's all the while. So a shard that fails everywhere moves no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,6 +10,7 @@ use std::time::Duration;
 use crate::assign::assign;
 use crate::layout::millis;
 use crate::offer::Offer;
+use crate::ranges::{self, Ranges};
 
 /// The plans of a fleet, by member id.
 pub(crate) type Plans = BTreeMap<String, Plan>;
@@ -15,39 +19,84 @@ pub(crate) type Plans = BTreeMap<String, Plan>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Plan {
     pub(crate) shards: BTreeSet<u32>,
+    /// Those that are at home here, and that others own for now.
+    pub(crate) lent: BTreeSet<u32>,
     /// How long they are kept for the member once it has gone.
     pub(crate) grace: Duration,
     /// Whether it has gone. The grace then runs from the time that this was written.
     pub(crate) is_away: bool,
 }
 
-/// The plans for `members`, each with its grace and its offer. A member that has gone keeps its shards, and gets no
-/// more, unless it has no grace or `is_overdue`.
+/// Each member's grace and offer, by its id.
+pub(crate) type Members<'a> = BTreeMap<&'a str, (Duration, &'a Offer)>;
+
+/// The plans for `members`. A member that has gone keeps its shards, and gets no more, unless it has no grace
+/// or `is_overdue`.
 pub(crate) fn revise(
     count: u32,
     old: &Plans,
-    members: &BTreeMap<&str, (Duration, Offer)>,
+    members: &Members,
     is_overdue: impl Fn(&str) -> bool,
 ) -> Plans {
     let (mut new, mut pool) = (Plans::new(), BTreeSet::from_iter(0..count));
+    let lenders = members.keys().filter_map(|id| old.get(*id));
+    let on_loan = BTreeSet::from_iter(lenders.flat_map(|plan| plan.lent.iter().copied()));
     for (id, plan) in old {
         if !members.contains_key(id.as_str()) && !plan.grace.is_zero() && !is_overdue(id) {
-            let shards = plan.shards.iter().copied().filter(|shard| pool.remove(shard)).collect();
-            new.insert(id.clone(), Plan { shards, grace: plan.grace, is_away: true });
+            let shards = plan
+                .shards
+                .difference(&on_loan)
+                .copied()
+                .filter(|shard| pool.remove(shard))
+                .collect();
+            new.insert(
+                id.clone(),
+                Plan { shards, grace: plan.grace, is_away: true, ..Plan::default() },
+            );
         }
     }
-    let none = BTreeSet::new();
-    let before: Vec<_> =
-        members.keys().map(|id| old.get(*id).map_or(&none, |plan| &plan.shards)).collect();
-    let is_anyone_well = members.values().any(|(_, offer)| !offer.steps_back);
-    let limit = |(_, offer): &(Duration, Offer)| {
-        if offer.steps_back && is_anyone_well { 0 } else { offer.limit.unwrap_or(usize::MAX) }
+    let at_home =
+        |plan: &Plan| plan.shards.difference(&on_loan).chain(&plan.lent).copied().collect();
+    let before: Vec<BTreeSet<u32>> =
+        members.keys().map(|id| old.get(*id).map(at_home).unwrap_or_default()).collect();
+    let is_anyone_fit = members.values().any(|(_, offer)| !offer.is_unfit);
+    let limit = |(_, offer): &(Duration, &Offer)| {
+        if offer.is_unfit && is_anyone_fit { 0 } else { offer.limit.unwrap_or(usize::MAX) }
     };
     let limits = Vec::from_iter(members.values().map(limit));
-    for ((id, (grace, _)), shards) in members.iter().zip(assign(pool, &before, &limits)) {
-        new.insert((*id).to_owned(), Plan { shards, grace: *grace, is_away: false });
-    }
+    let homes = assign(pool, &Vec::from_iter(&before), &limits);
+    let plan =
+        |(shards, (grace, _)): (_, &(_, _))| Plan { shards, grace: *grace, ..Plan::default() };
+    let mut plans = Vec::from_iter(homes.into_iter().zip(members.values()).map(plan));
+    lend(&mut plans, old, members, &limits);
+    new.extend(members.keys().map(|id| (*id).to_owned()).zip(plans));
     new
+}
+
+/// Moves each shard that its home declines to a member that has room and does not. `plans` and `limits` are in
+/// the order of `members`.
+fn lend(plans: &mut [Plan], old: &Plans, members: &Members, limits: &[usize]) {
+    let offers = Vec::from_iter(members.values().map(|(_, offer)| *offer));
+    let before = Vec::from_iter(members.keys().map(|id| old.get(*id)));
+    let declined = offers.iter().zip(&*plans).enumerate().flat_map(|(home, (offer, plan))| {
+        offer.declined.intersection(&plan.shards).map(move |shard| (home, *shard))
+    });
+    for (home, shard) in Vec::from_iter(declined) {
+        // It stays where it is if it can, and also if everyone declines it.
+        let preference = |member: &usize| {
+            let had_it = before[*member].is_some_and(|plan| plan.shards.contains(&shard));
+            (offers[*member].declined.contains(&shard), !had_it, plans[*member].shards.len())
+        };
+        let has_room =
+            |member: &usize| *member == home || plans[*member].shards.len() < limits[*member];
+        if let Some(borrower) = (0..plans.len()).filter(has_room).min_by_key(preference)
+            && borrower != home
+        {
+            plans[home].shards.remove(&shard);
+            plans[home].lent.insert(shard);
+            plans[borrower].shards.insert(shard);
+        }
+    }
 }
 
 impl Plan {
@@ -57,13 +106,8 @@ impl Plan {
         let mut plan = Self::default();
         for word in str::from_utf8(data).ok()?.split_whitespace() {
             match word.split_once('=') {
-                Some(("shards", ranges)) => {
-                    for range in ranges.split_terminator(',') {
-                        let (first, last) = range.split_once('-').unwrap_or((range, range));
-                        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-                        plan.shards.extend((first..=last).take_while(|shard| *shard < count));
-                    }
-                }
+                Some(("shards", text)) => plan.shards = ranges::parse(text, count)?,
+                Some(("lent", text)) => plan.lent = ranges::parse(text, count)?,
                 Some(("grace", ms)) => plan.grace = Duration::from_millis(ms.parse().ok()?),
                 // Room for what a later release may add.
                 Some(_) => {}
@@ -77,17 +121,11 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("shards=")?;
-        let shards = Vec::from_iter(self.shards.iter().copied());
-        for (place, run) in shards.chunk_by(|a, b| a + 1 == *b).enumerate() {
-            let comma = if place == 0 { "" } else { "," };
-            match run {
-                [first, .., last] => write!(f, "{comma}{first}-{last}")?,
-                [only] => write!(f, "{comma}{only}")?,
-                [] => {}
-            }
+        write!(f, "shards={} grace={}", Ranges(&self.shards), millis(self.grace))?;
+        if !self.lent.is_empty() {
+            write!(f, " lent={}", Ranges(&self.lent))?;
         }
-        write!(f, " grace={}{}", millis(self.grace), if self.is_away { " away" } else { "" })
+        f.write_str(if self.is_away { " away" } else { "" })
     }
 }
 
@@ -111,8 +149,42 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_plan_is_read_back_as_written(shards in btree_set(0..50_u32, 0..50), ms: u64, is_away: bool) {
-            let plan = Plan { shards, grace: Duration::from_millis(ms), is_away };
+        fn declined_shards_go_to_those_who_will_take_them_and_no_other_moves(
+            count in 1..40_u32,
+            rounds in vec(vec(btree_set(0..40_u32, 0..30), 3), 1..8),
+        ) {
+            let after = |old: &Plans, declined: &[BTreeSet<u32>]| {
+                let offer = |declined: &BTreeSet<u32>| Offer { declined: declined.clone(), ..Offer::default() };
+                let offers = Vec::from_iter(declined.iter().map(offer));
+                let members = IDS.into_iter().zip(offers.iter().map(|offer| (Duration::ZERO, offer)));
+                revise(count, old, &members.collect(), |_| false)
+            };
+            let none = vec![BTreeSet::new(); 3];
+            let homes = after(&Plans::new(), &none);
+            let mut plans = homes.clone();
+            for declined in rounds {
+                plans = after(&plans, &declined);
+                prop_assert_eq!(&after(&plans, &declined), &plans);
+                for shard in 0..count {
+                    let owners = |plans: &Plans| Vec::from_iter((0..3).filter(|at| plans[IDS[*at]].shards.contains(&shard)));
+                    let (home, owners) = (owners(&homes)[0], owners(&plans));
+                    let declines = |member: usize| declined[member].contains(&shard);
+                    prop_assert_eq!(owners.len(), 1);
+                    prop_assert!(owners[0] == home || declines(home));
+                    prop_assert!(!declines(owners[0]) || (0..3).all(declines));
+                }
+            }
+            prop_assert_eq!(after(&plans, &none), homes);
+        }
+
+        #[test]
+        fn a_plan_is_read_back_as_written(
+            shards in btree_set(0..50_u32, 0..50),
+            lent in btree_set(0..50_u32, 0..3),
+            ms: u64,
+            is_away: bool,
+        ) {
+            let plan = Plan { shards, lent, grace: Duration::from_millis(ms), is_away };
             prop_assert_eq!(Plan::parse(plan.to_string().as_bytes(), 50), Some(plan));
         }
 
@@ -121,7 +193,8 @@ mod tests {
             count in 1..100_u32,
             present in vec(proptest::sample::subsequence(&IDS, 0..=6), 1..10),
         ) {
-            let members = |ids: &[&'static str]| ids.iter().map(|id| (*id, (Duration::MAX, Offer::default()))).collect();
+            let offer = &Offer::default();
+            let members = |ids: &[&'static str]| ids.iter().map(|id| (*id, (Duration::MAX, offer))).collect();
             let shards = |plans: &Plans| Vec::from_iter(plans.values().map(|plan| plan.shards.clone()));
             let first = revise(count, &Plans::new(), &members(&IDS), |_| false);
             let mut plans = first.clone();

@@ -49,10 +49,14 @@ async fn read_offer(
     session: &Session,
     folder: &str,
     name: String,
+    count: u32,
 ) -> Result<(String, (i64, Offer))> {
     let read = session.client().get(&path::join(folder, &name)).await;
     let node = unless(ErrorKind::NotAuthorized, unless(ErrorKind::NoNode, read))?.flatten();
-    Ok((name, node.map(|node| (node.stat.czxid, Offer::parse(&node.value))).unwrap_or_default()))
+    Ok((
+        name,
+        node.map(|node| (node.stat.czxid, Offer::parse(&node.value, count))).unwrap_or_default(),
+    ))
 }
 
 struct Planner<'a> {
@@ -86,8 +90,8 @@ impl Planner<'_> {
             let newcomers = listed.difference(&names).filter_map(|name| Presence::parse(name));
             unread.extend(newcomers.map(|member| member.id.to_owned()));
             let new_nodes = Vec::from_iter(listed.difference(&names).cloned());
-            let reads =
-                stream::iter(new_nodes).map(|name| read_offer(session, &members_path, name));
+            let reads = stream::iter(new_nodes)
+                .map(|name| read_offer(session, &members_path, name, *count));
             let reads = reads.buffered(IN_FLIGHT).try_collect::<Vec<_>>();
             offers.extend(try_join(reads, self.read(std::mem::take(&mut unread))).await?.0);
             offers.retain(|name, _| listed.contains(name));
@@ -97,7 +101,7 @@ impl Planner<'_> {
             let mut nodes = Vec::from_iter(offers.iter());
             nodes.sort_by_key(|(_, (czxid, _))| *czxid);
             let members = nodes.into_iter().filter_map(|(name, (_, offer))| {
-                Presence::parse(name).map(|member| (member.id, (member.grace, *offer)))
+                Presence::parse(name).map(|member| (member.id, (member.grace, offer)))
             });
             let members = members.collect();
             let time = now(client);

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
 use zk_recipes_core::recipe::{HoldOptions, OwnedNode, backoff, now, report, sleep, unless};
 use zk_recipes_core::{Error, ErrorKind, Hold, LossReason, Result};
 use zk_recipes_lock::Mutex;
 
-use crate::census::{Condition, Entry};
+use crate::stepping_back::Verdict;
 use crate::{Shard, Shards, WorkEnd, WorkError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -38,17 +39,19 @@ pub(crate) struct Slot {
     /// The count cannot change while this node exists, so it must outlast the work.
     pub(crate) id_node: Arc<OwnedNode>,
     pub(crate) drain: CancellationToken,
+    pub(crate) verdicts: mpsc::UnboundedSender<(u32, Verdict)>,
 }
 
 impl Slot {
     /// Returns when the shard has been drained and released, or with an error that ends the member.
-    pub(crate) async fn run(self, mut entry: Entry) -> Result<()> {
+    pub(crate) async fn run(self) -> Result<()> {
         let Job { shards: Shards { client, layout, .. }, id, .. } = &*self.job;
         let lock = Mutex::new(client, layout.shard(self.index))
             .with_identity(id)
             .for_recipe("lock-", HoldOptions::new("shard"));
         let mut pauses = backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
-        // When the first of the runs began that have failed in a row.
+        let judge = |verdict| drop(self.verdicts.send((self.index, verdict)));
+        // When the first run began that has failed since the last verdict.
         let mut failing_since = None;
         let mut _no_room = None;
         while let Some(locked) = self.unless_draining(lock.lock()).await {
@@ -60,7 +63,7 @@ impl Slot {
                     let began = now(client);
                     let lasts = async {
                         sleep(client, LONGEST_PAUSE).await;
-                        entry.set(Condition::Working);
+                        judge(Verdict::Works);
                         pending().await
                     };
                     let end = tokio::select! {
@@ -84,14 +87,15 @@ impl Slot {
                             match failing_since {
                                 None => failing_since = Some(began),
                                 Some(since) if ended - since >= session_timeout / 4 => {
-                                    entry.set(Condition::Failing(ended - since))
+                                    failing_since = None;
+                                    judge(Verdict::Fails(ended - since));
                                 }
                                 Some(_) => {}
                             }
                         }
                         end => {
                             if matches!(end, WorkEnd::Finished) {
-                                entry.set(Condition::Working);
+                                judge(Verdict::Works);
                             }
                             pauses.reset();
                             failing_since = None;

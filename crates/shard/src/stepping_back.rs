@@ -1,62 +1,114 @@
-//! Decides when a member asks to be given no shards: while its client cannot prove a lease, and for a growing
-//! time after all of its work has kept failing.
+//! Decides which shards a member leaves to others: all while its client cannot prove a lease, and for a
+//! growing time each one whose work keeps failing.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::time::Duration;
 
-use futures_util::future::join;
-use tokio::sync::watch;
-use zk_recipes_core::recipe::{StepBack, timeout};
+use futures_util::future::OptionFuture;
+use tokio::sync::{mpsc, watch};
+use zk_recipes_core::Client;
+use zk_recipes_core::recipe::{Instant, StepBack, now, sleep};
 
 use crate::Shards;
-use crate::census::Census;
 use crate::offer::Offer;
 
-/// Keeps `offer` up to date, for as long as the member runs.
-pub(crate) async fn decide(
+/// A shard's failures are forgotten if no more come for this long after its pause.
+const MEMORY: Duration = Duration::from_secs(60);
+
+/// What a slot has found out about its work.
+pub(crate) enum Verdict {
+    Works,
+    /// It has failed again and again, for this long.
+    Fails(Duration),
+}
+
+pub(crate) async fn while_unfit(client: &Client, offer: &watch::Sender<Offer>) -> Infallible {
+    loop {
+        client.unfit().await;
+        offer.send_modify(|offer| offer.is_unfit = true);
+        client.fit().await;
+        offer.send_modify(|offer| offer.is_unfit = false);
+    }
+}
+
+pub(crate) async fn after_failures(
     shards: &Shards,
-    census: &Census,
     offer: &watch::Sender<Offer>,
+    mut verdicts: mpsc::UnboundedReceiver<(u32, Verdict)>,
 ) -> Infallible {
-    let (client, reasons) = (&shards.client, watch::Sender::new(0_u8));
-    let step = |change: fn(u8) -> u8| {
-        reasons.send_modify(|count| *count = change(*count));
-        let steps_back = *reasons.borrow() > 0;
-        offer.send_if_modified(|offer| {
-            std::mem::replace(&mut offer.steps_back, steps_back) != steps_back
+    let (client, mut failing) = (
+        &shards.client,
+        Failing { shards, offer, pauses: BTreeMap::new(), timers: BTreeSet::new() },
+    );
+    loop {
+        let next = failing.timers.first().copied();
+        let timer = next.map(|(due, index)| async move {
+            sleep(client, due - now(client)).await;
+            index
         });
-    };
-    let (back, forward) = (|| step(|count| count + 1), || step(|count| count - 1));
-    let for_its_lease = async {
-        loop {
-            client.unfit().await;
-            back();
-            client.fit().await;
-            forward();
+        tokio::select! {
+            biased;
+            Some((index, verdict)) = verdicts.recv() => failing.judge(index, verdict),
+            Some(index) = OptionFuture::from(timer) => failing.ring(index),
+            else => return std::future::pending().await,
         }
-    };
-    let for_its_work = async {
-        let text = format!(
-            "shards {:?}: stepping back for other members, as all of its work keeps failing",
-            shards.layout.root
-        );
-        let mut pauses = StepBack::new(client, text);
-        loop {
-            tokio::select! {
-                biased;
-                () = census.until_all_failing() => {}
-                () = census.until_any_works(), if pauses.has_begun() => {
-                    pauses.reset();
-                    continue;
-                }
+    }
+}
+
+/// The shards that have been failing on this member. Each is declined until its timer rings, and is forgotten
+/// when it rings again.
+struct Failing<'a> {
+    shards: &'a Shards,
+    offer: &'a watch::Sender<Offer>,
+    /// With when each one's timer rings.
+    pauses: BTreeMap<u32, (StepBack, Instant)>,
+    timers: BTreeSet<(Instant, u32)>,
+}
+
+impl Failing<'_> {
+    fn judge(&mut self, index: u32, verdict: Verdict) {
+        match verdict {
+            Verdict::Works => {
+                self.take(index);
+                self.offer.send_if_modified(|offer| offer.declined.remove(&index));
             }
-            back();
-            // With nobody to yield to, it keeps its shards meanwhile, and they may come to work.
-            while let Some(wasted) = census.all_failing() {
-                timeout(client, pauses.after(wasted), census.until_any_works()).await;
+            // With nobody to yield to, the member goes on trying a shard that it has declined.
+            Verdict::Fails(wasted)
+                if self.offer.send_if_modified(|it| it.declined.insert(index)) =>
+            {
+                let Shards { client, layout, .. } = self.shards;
+                let text = || {
+                    format!(
+                        "shards {:?}: leaving shards to other members, as their work keeps failing here",
+                        layout.root
+                    )
+                };
+                let mut pauses = self.take(index).unwrap_or_else(|| StepBack::new(client, text()));
+                let pause = pauses.after(wasted);
+                self.put(index, pauses, pause);
             }
-            forward();
+            Verdict::Fails(_) => {}
         }
-    };
-    let (never, _): (Infallible, Infallible) = join(for_its_lease, for_its_work).await;
-    never
+    }
+
+    fn ring(&mut self, index: u32) {
+        if let Some(pauses) = self.take(index)
+            && self.offer.send_if_modified(|offer| offer.declined.remove(&index))
+        {
+            self.put(index, pauses, MEMORY);
+        }
+    }
+
+    fn take(&mut self, index: u32) -> Option<StepBack> {
+        let (pauses, due) = self.pauses.remove(&index)?;
+        self.timers.remove(&(due, index));
+        Some(pauses)
+    }
+
+    fn put(&mut self, index: u32, pauses: StepBack, wait: Duration) {
+        let due = now(&self.shards.client) + wait;
+        self.timers.insert((due, index));
+        self.pauses.insert(index, (pauses, due));
+    }
 }

@@ -16,7 +16,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::try_join;
-use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, run_again, sleep, unless, within};
+use zk_recipes_core::recipe::{
+    HoldOptions, IfTaken, OwnedNode, Session, run_again, sleep, unless, within,
+};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Stat, path};
 use zk_recipes_lock::Mutex;
 
@@ -109,10 +111,7 @@ impl WorkerIds {
     /// `Unavailable` if there is no answer within the connection timeout.
     pub async fn try_acquire(&self) -> Result<Option<WorkerId>> {
         self.validate()?;
-        let attempt = |session| {
-            let ids = self.clone();
-            async move { ids.take(&session).await }
-        };
+        let attempt = |session, if_taken| self.clone().attempt(session, if_taken);
         while let Some(won) = self.client.try_contend(OPERATION, &self.path, attempt).await? {
             if let Some(id) = self.rest(won).await {
                 return Ok(Some(id));
@@ -142,19 +141,20 @@ impl WorkerIds {
     }
 
     async fn win(&self) -> Result<Won> {
-        let attempt = |session: Session| {
-            let (ids, folder) = (self.clone(), self.folder());
-            async move {
-                loop {
-                    if let Some(won) = ids.take(&session).await? {
-                        return Ok(won);
-                    }
-                    let freed = session.wait_for_children(&folder, |names| ids.lowest_free(names));
-                    unless(ErrorKind::NoNode, freed.await)?;
-                }
-            }
-        };
+        let attempt = |session, if_taken| self.clone().attempt(session, if_taken);
         self.client.contend(OPERATION, &self.path, attempt).await
+    }
+
+    async fn attempt(self, session: Session, if_taken: IfTaken) -> Result<Option<Won>> {
+        let folder = self.folder();
+        loop {
+            let won = self.take(&session).await?;
+            if won.is_some() || if_taken == IfTaken::GiveUp {
+                return Ok(won);
+            }
+            let freed = session.wait_for_children(&folder, |names| self.lowest_free(names));
+            unless(ErrorKind::NoNode, freed.await)?;
+        }
     }
 
     /// Gives `None` if the number was lost meanwhile.

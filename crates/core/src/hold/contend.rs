@@ -4,34 +4,109 @@ use futures_util::FutureExt;
 
 use super::{Session, promptly};
 use crate::client::{Client, Scope};
-use crate::types::{Result, run_again};
+use crate::session::Standing;
+use crate::types::{Error, Result, run_again};
+
+/// What an attempt does if the place is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfTaken {
+    /// It waits for its turn.
+    Wait,
+    /// It gives `None`, without getting in anyone's way.
+    GiveUp,
+}
 
 /// # Running recipes
 impl<S: Scope> Client<S> {
-    /// Like [`on_live_session`](Self::on_live_session), for an `attempt` that stands in a line and may win a
-    /// [`Guard`](crate::Guard). It keeps a caller who cannot use the place from blocking others:
+    /// Runs `attempt` until it wins a place, such as a [`Guard`](crate::Guard). It is like
+    /// [`on_live_session`](Self::on_live_session), and keeps a caller who cannot use the place from blocking
+    /// others:
     ///
     /// - The attempt goes on whether or not this future is polled. What it wins is dropped unless it is
     ///   fetched within half a session timeout, and it then starts again at the next poll.
-    /// - It is dropped while the client [cannot prove a lease](Self::unfit), and starts again afterwards.
+    /// - It is dropped when the client becomes [unfit](Self::unfit). Until the client has shown that it is fit
+    ///   again, it only tries now and then for a place that is free.
     ///
     /// Dropping this future drops the attempt. `operation` and `path` name it in errors and in the log.
     pub async fn contend<T, F>(
         &self,
         operation: &'static str,
         path: &str,
-        mut attempt: impl FnMut(Session) -> F,
+        mut attempt: impl FnMut(Session, IfTaken) -> F,
     ) -> Result<T>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
+        F: Future<Output = Result<Option<T>>> + Send + 'static,
+    {
+        loop {
+            if let Some(won) =
+                self.contend_once(operation, path, IfTaken::Wait, &mut attempt).await?
+            {
+                return Ok(won);
+            }
+            let pause = self.config().settings.session_timeout / 4;
+            Box::pin(self.runtime().timeout(pause, self.fit())).await;
+        }
+    }
+
+    /// Like [`contend`](Self::contend), but gives `None` if the place is taken.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) as for [`promptly`], or if the client cannot prove a lease.
+    pub async fn try_contend<T, F>(
+        &self,
+        operation: &'static str,
+        path: &str,
+        attempt: impl FnMut(Session, IfTaken) -> F,
+    ) -> Result<Option<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<Option<T>>> + Send + 'static,
+    {
+        let trying = self.contend_once(operation, path, IfTaken::GiveUp, attempt);
+        tokio::select! {
+            biased;
+            cause = self.status().falls_below(Standing::OnProbation) => Err(cause.during(operation, path)),
+            outcome = promptly(self, operation, path, trying) => outcome,
+        }
+    }
+
+    /// For recipes: waits until the client has stepped aside from all lines, and gives the cause. It does so when
+    /// it has won a place and cannot prove a lease for a session timeout, or when its connections keep stalling.
+    pub async fn unfit(&self) -> Error {
+        self.status().falls_below(Standing::Fit).await
+    }
+
+    /// For recipes: waits until the client is not [`unfit`](Self::unfit), or has closed.
+    pub async fn fit(&self) {
+        self.status().reaches(Standing::Fit).await;
+    }
+
+    async fn contend_once<T, F>(
+        &self,
+        operation: &'static str,
+        path: &str,
+        wanted: IfTaken,
+        mut attempt: impl FnMut(Session, IfTaken) -> F,
+    ) -> Result<Option<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<Option<T>>> + Send + 'static,
     {
         let driven = |session: Session| {
-            let (attempt, client) = (attempt(session.clone()), session.client().clone());
+            let status = std::sync::Arc::clone(self.status());
+            let (if_taken, needed) = match wanted {
+                IfTaken::Wait if status.lacks(Standing::Fit).is_none() => {
+                    (IfTaken::Wait, Standing::Fit)
+                }
+                _ => (IfTaken::GiveUp, Standing::OnProbation),
+            };
+            let attempt = attempt(session.clone(), if_taken);
             let while_fit = async move {
                 tokio::select! {
                     biased;
-                    cause = client.unfit() => Err(run_again(cause)),
+                    cause = status.falls_below(needed) => Err(run_again(cause)),
                     outcome = attempt => outcome,
                 }
             };
@@ -43,38 +118,5 @@ impl<S: Scope> Client<S> {
             "" => error.during(operation, path),
             _ => error,
         })
-    }
-
-    /// Like [`contend`](Self::contend), for an `attempt` that does not wait for rivals.
-    ///
-    /// # Errors
-    ///
-    /// [`Unavailable`](crate::ErrorKind::Unavailable) as for [`promptly`], or if the client cannot prove a lease.
-    pub async fn try_contend<T, F>(
-        &self,
-        operation: &'static str,
-        path: &str,
-        attempt: impl FnMut(Session) -> F,
-    ) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        tokio::select! {
-            biased;
-            cause = self.unfit() => Err(cause.during(operation, path)),
-            outcome = promptly(self, operation, path, self.contend(operation, path, attempt)) => outcome,
-        }
-    }
-
-    /// For recipes: waits until the client is staying out of all lines, and gives the cause. That begins when it
-    /// has won a place and cannot prove its lease for a session timeout, as on a very slow link.
-    pub async fn unfit(&self) -> crate::Error {
-        self.status().until(|| self.status().unfitness()).await
-    }
-
-    /// For recipes: waits until the client is not [`unfit`](Self::unfit), or has closed.
-    pub async fn fit(&self) {
-        self.status().until(|| self.status().unfitness().is_none().then_some(())).await;
     }
 }

@@ -16,6 +16,7 @@ mod state;
 mod step_back;
 mod view;
 
+pub use self::contend::IfTaken;
 pub use self::guard::{Guard, HoldOptions};
 pub use self::node::OwnedNode;
 pub use self::outage::{confirm, confirm_removal, promptly, within};

@@ -11,7 +11,7 @@ use super::cleanup::{Cleanup, Target};
 use super::own_watch::OwnWatch;
 use super::sibling::Ownership;
 use crate::client::{NewNode, Parents, find_protected};
-use crate::session::{Answer, Connection, Epoch, Fault, LeaseUser};
+use crate::session::{Answer, Connection, Epoch, Fault, LeaseUser, Standing};
 use crate::transport::{Request, Write};
 use crate::types::{
     CreateMode, Encode, Error, ErrorKind, LossReason, Result, Stat, codec, path, run_again,
@@ -124,9 +124,9 @@ pub(super) async fn until_holdable(
     biased;
     outcome = client.runtime().timeout(session.timeout(), waiting) => match outcome {
     Some(outcome) => return outcome,
-    None => client.status().fail_lease(session.state()),
+    None => client.status().step_aside(session.state(), "no quorum confirms its session in time"),
     },
-    cause = client.unfit() => cause,
+    cause = client.status().falls_below(Standing::OnProbation) => cause,
     };
     Err(run_again(cause.during("hold", &path)))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::maybe_done;
 
 use crate::client::{Client, Scope};
-use crate::session::{Fault, Priority};
+use crate::session::{Fault, Priority, Standing};
 use crate::types::{Error, ErrorKind, Result};
 
 /// How long a server gets to show that it is there, when a caller's time is running out.
@@ -87,7 +87,7 @@ pub async fn within<T>(
     if let Some(outcome) = client.runtime().timeout(limit, watched).await {
         return outcome;
     }
-    if let Some(cause) = client.status().unfitness() {
+    if let Some(cause) = client.status().lacks(Standing::Fit) {
         return Err(cause.during(operation, path));
     }
     if client.state().is_connected() {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Session;
 use crate::client::{Client, Scope};
+use crate::session::Standing;
 use crate::transport::{Backoff, Runtime};
 use crate::types::{Error, ErrorKind, Result};
 
@@ -32,7 +33,7 @@ impl<S: Scope> Client<S> {
             };
             // It has stepped aside for lack of a lease, and would only be in the way again.
             if cause == ErrorKind::Unavailable {
-                Box::pin(self.fit()).await;
+                Box::pin(self.status().reaches(Standing::OnProbation)).await;
             }
             if self.runtime().now() - began > SETTLED {
                 (failures, pauses) = (0, None);

@@ -33,11 +33,6 @@ impl StepBack {
         wasted.saturating_mul(*factor)
     }
 
-    /// Whether there has been a pause since the last reset.
-    pub fn has_begun(&self) -> bool {
-        self.streak.is_some()
-    }
-
     /// Starts afresh, once the work has succeeded.
     pub fn reset(&mut self) {
         self.streak = None;

@@ -49,6 +49,8 @@ pub(crate) struct ConnectionInfo {
     pub(super) answered_at: Mutex<Option<Instant>>,
     /// How long the latest heartbeat's request took.
     pub(super) round_trip: Mutex<Duration>,
+    /// When the oldest request that has no reply was sent.
+    pub(super) waiting_since: Mutex<Option<Instant>>,
     /// When the server last refused a request as throttled.
     pub(super) throttled_at: Mutex<Option<Instant>>,
     pub(super) ended: CancellationToken,
@@ -193,6 +195,12 @@ impl ConnectionInfo {
     /// Whether it has answered a caller within `period`.
     pub(crate) fn has_answered_within(&self, period: Duration) -> bool {
         lock(&self.answered_at).is_some_and(|at| self.session.runtime.now() - at < period)
+    }
+
+    /// Whether a request has gone unanswered for about as long as a server may be silent.
+    pub(super) fn is_stalled(&self) -> bool {
+        lock(&self.waiting_since)
+            .is_some_and(|sent| self.session.runtime.now() - sent > self.session.timeout / 5)
     }
 
     /// Says so if its server has been throttling it.

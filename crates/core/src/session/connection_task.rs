@@ -85,6 +85,7 @@ pub(super) fn start(opened: Opened) -> Connection {
         last_poll: Mutex::new(runtime.now()),
         answered_at: Mutex::default(),
         round_trip: Mutex::default(),
+        waiting_since: Mutex::default(),
         throttled_at: Mutex::default(),
         ended: CancellationToken::new(),
     });
@@ -130,6 +131,8 @@ impl ConnectionTask {
                 }
                 Poll::Ready(None) => return Poll::Ready(()),
                 Poll::Pending => {
+                    *lock(&self.info.waiting_since) =
+                        self.in_flight.front().map(|oldest| oldest.sent);
                     let is_unused = !self.has_handles && self.in_flight.is_empty();
                     let is_done = is_unused || self.unwanted_watches.len() > MAX_UNWANTED_WATCHES;
                     return if is_done { Poll::Ready(()) } else { Poll::Pending };

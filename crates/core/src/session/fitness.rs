@@ -1,9 +1,10 @@
 //! Whether a client should stand in lines at all. This type does no I/O and reads no clock.
 //!
-//! A client on a slow link keeps its session and its nodes, but can never prove a lease. At the front of a
-//! line it would block everyone for ever. So once it has won a place and failed to get a lease for it, it
-//! stays out of all lines until its heartbeats prove one again. Each relapse makes it keep that lease for
-//! longer first, so that a link which works only now and then costs the others less and less.
+//! A client on a slow link keeps its session and its nodes, but can never prove a lease. One on a narrow link
+//! may never get to read its line. At the front, either would block everyone for ever. So once it has failed
+//! in such a way, it stays out of all lines until its heartbeats prove a lease again. After a relapse it has to
+//! keep that lease for a while first, and meanwhile takes only places that nobody else wants. A link that
+//! works only now and then so costs the others less and less.
 
 use std::time::Duration;
 
@@ -11,18 +12,32 @@ use super::Epoch;
 use crate::transport::Instant;
 use crate::types::SessionId;
 
-/// In session timeouts. A relapse blocks a place for about one, so this leaves the others over nine tenths.
-/// A client that has been fit for as long starts afresh.
-const LONGEST_PROBATION: u32 = 12;
+/// These are in session timeouts. A relapse can block a place for two, and the longest probation still leaves
+/// the others nine tenths of the time. A client that has been fit for as long starts afresh.
+const FIRST_PROBATION: u32 = 12;
+const LONGEST_PROBATION: u32 = 24;
+/// One stalled connection is any outage. Two within this time are the link's doing.
+const BETWEEN_STALLS: u32 = 6;
 
 /// One stretch of a lease without a lapse.
 pub(super) type Stretch = (SessionId, Epoch);
+
+/// What a client may ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    /// Nothing.
+    Unfit,
+    /// A place that is free.
+    OnProbation,
+    Fit,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Fitness {
     state: State,
     /// How long the lease has to last before the client is fit again.
     probation: Duration,
+    stalled_at: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -40,21 +55,30 @@ enum State {
 }
 
 impl Fitness {
-    pub(super) fn is_fit(&self) -> bool {
-        matches!(self.state, State::Fit | State::Recovered { .. })
+    pub(super) fn standing(&self) -> Standing {
+        match self.state {
+            State::Unfit => Standing::Unfit,
+            State::OnProbation { .. } => Standing::OnProbation,
+            State::Fit | State::Recovered { .. } => Standing::Fit,
+        }
     }
 
-    /// Takes note that the client has won a place, and got no lease for it.
+    /// Takes note that the client has been unable to use a place.
     pub(super) fn fail(&mut self, now: Instant, timeout: Duration) {
-        let longest = timeout * LONGEST_PROBATION;
+        let (first, longest) = (timeout * FIRST_PROBATION, timeout * LONGEST_PROBATION);
         self.probation = match self.state {
             State::Unfit | State::OnProbation { .. } => self.probation,
             State::Recovered { at } if now - at < longest => {
-                (self.probation * 2).clamp(timeout * 2, longest)
+                (self.probation * 2).clamp(first, longest)
             }
             State::Fit | State::Recovered { .. } => Duration::ZERO,
         };
         self.state = State::Unfit;
+    }
+
+    /// Takes note that a connection has ended with a request long unanswered, and says whether that is a failure.
+    pub(super) fn note_stall(&mut self, now: Instant, timeout: Duration) -> bool {
+        self.stalled_at.replace(now).is_some_and(|last| now - last < timeout * BETWEEN_STALLS)
     }
 
     /// Takes note of a heartbeat, after which the lease was `fresh` or not.
@@ -86,11 +110,11 @@ mod tests {
         Some((SessionId(id), Epoch::default()))
     }
 
-    /// Fails at `now`, has a fresh lease every second from then on, and gives how long it stays out.
+    /// Fails at `now`, has a fresh lease every second from then on, and gives how long it is not fit.
     fn relapse(fitness: &mut Fitness, now: &mut u64) -> u64 {
         let failed = *now;
         fitness.fail(at(failed), TIMEOUT);
-        while !fitness.is_fit() {
+        while fitness.standing() < Standing::Fit {
             *now += 1;
             fitness.observe(at(*now), on_session(1));
         }
@@ -100,9 +124,9 @@ mod tests {
     #[test]
     fn each_relapse_is_followed_by_a_longer_probation_until_it_is_forgotten() {
         let (mut fitness, mut now) = (Fitness::default(), 0);
-        let stays_out = [(); 6].map(|()| relapse(&mut fitness, &mut now));
-        assert_eq!(stays_out, [1, 21, 41, 81, 121, 121]);
-        now += 120;
+        let stays_out = [(); 4].map(|()| relapse(&mut fitness, &mut now));
+        assert_eq!(stays_out, [1, 121, 241, 241]);
+        now += 240;
         assert_eq!(relapse(&mut fitness, &mut now), 1);
     }
 
@@ -113,13 +137,24 @@ mod tests {
             relapse(&mut fitness, &mut 0);
             fitness.fail(at(2), TIMEOUT);
             for (time, fresh) in
-                [(3, on_session(1)), (20, interruption), (21, on_session(1)), (40, on_session(1))]
+                [(3, on_session(1)), (20, interruption), (21, on_session(1)), (140, on_session(1))]
             {
                 fitness.observe(at(time), fresh);
-                assert!(!fitness.is_fit(), "at {time}");
+                let expected =
+                    if fresh.is_some() { Standing::OnProbation } else { Standing::Unfit };
+                assert_eq!(fitness.standing(), expected, "at {time}");
             }
-            fitness.observe(at(41), on_session(1));
-            assert!(fitness.is_fit());
+            fitness.observe(at(141), on_session(1));
+            assert_eq!(fitness.standing(), Standing::Fit);
         }
+    }
+
+    #[test]
+    fn only_a_stall_soon_after_another_is_a_failure() {
+        let mut fitness = Fitness::default();
+        assert_eq!(
+            [0, 60, 119].map(|time| fitness.note_stall(at(time), TIMEOUT)),
+            [false, false, true]
+        );
     }
 }

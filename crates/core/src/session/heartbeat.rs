@@ -7,7 +7,7 @@ use std::pin::pin;
 use futures_util::future::join;
 
 use super::lease::Schedule;
-use super::{Connection, Priority, Status};
+use super::{Connection, Priority, Standing, Status};
 use crate::transport::Request;
 
 /// Keeps the lease's proof going. It writes only while somebody uses the lease, or the client has to show that
@@ -40,7 +40,7 @@ pub(super) async fn keep_lease(status: &Status, connection: &Connection) -> Infa
             // A server that throttles everything still keeps the session, and so its nodes in others' way.
             connection.hang_up();
         }
-        if !session.lease_users.is_empty() || status.unfitness().is_some() {
+        if !session.lease_users.is_empty() || status.lacks(Standing::Fit).is_some() {
             let _ = connection.empty_write(Priority::Heartbeat).await;
         } else if connection.hops > 1 {
             let _ = connection.sync(Priority::Heartbeat).await;

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::{Notify, broadcast};
 use tracing::{debug, error, info, warn};
 
-use super::fitness::Fitness;
+use super::fitness::{Fitness, Standing};
 use super::problems::Problems;
 use super::{Connection, SessionState, Settings};
 use crate::telemetry;
@@ -49,7 +49,7 @@ struct Current {
     /// Whether this outage's cause is in the log.
     has_logged_problem: bool,
     fitness: Fitness,
-    /// Why it last failed to prove a lease.
+    /// Why it last stepped aside.
     unfitness: String,
     /// What calls fail with once there will be no more connections.
     end: Option<Error>,
@@ -161,7 +161,9 @@ impl Status {
             problem: current
                 .problem
                 .clone()
-                .or_else(|| (!current.fitness.is_fit()).then(|| current.unfitness.clone()))
+                .or_else(|| {
+                    (current.fitness.standing() < Standing::Fit).then(|| current.unfitness.clone())
+                })
                 .or_else(|| current.connection.as_ref()?.throttling())
                 .or_else(|| self.problems.summary()),
         }
@@ -173,21 +175,29 @@ impl Status {
         connection.throttling().or_else(|| connection.slowness())
     }
 
-    /// While the client stays out of all lines, the error that says why.
-    pub(crate) fn unfitness(&self) -> Option<Error> {
+    /// If the client's standing is lower than `needed`, the error that says why. A closed client has other errors.
+    pub(crate) fn lacks(&self, needed: Standing) -> Option<Error> {
         let current = self.current();
         let error = || Error::new(ErrorKind::Unavailable, "", "").because(&current.unfitness);
-        (!current.fitness.is_fit() && current.end.is_none()).then(error)
+        (current.fitness.standing() < needed && current.end.is_none()).then(error)
     }
 
-    /// Takes note that `session` has won a place and got no lease for it, and gives the error that says so.
-    pub(crate) fn fail_lease(&self, session: &SessionState) -> Error {
-        let cause =
-            self.hindrance().unwrap_or_else(|| "no quorum confirms its session in time".into());
+    pub(crate) async fn falls_below(&self, needed: Standing) -> Error {
+        self.until(|| self.lacks(needed)).await
+    }
+
+    pub(crate) async fn reaches(&self, needed: Standing) {
+        self.until(|| self.lacks(needed).is_none().then_some(())).await;
+    }
+
+    /// Takes the client out of all lines, and gives the error that says so. `symptom` stands for the cause if
+    /// the connection shows none.
+    pub(crate) fn step_aside(&self, session: &SessionState, symptom: &str) -> Error {
+        let cause = self.hindrance().unwrap_or_else(|| symptom.to_owned());
         let mut current = self.current_mut();
-        if current.fitness.is_fit() {
+        if current.fitness.standing() == Standing::Fit {
             current.unfitness = format!(
-                "stepping aside from locks, elections and shards until it can prove a lease: {cause}"
+                "stepping aside from locks, elections and shards until it can keep a lease: {cause}"
             );
             warn!(session = %session.id, "{}", current.unfitness);
         }
@@ -198,15 +208,33 @@ impl Status {
         error
     }
 
-    /// Lets a client that is unfit come back, once its lease has been fresh for long enough.
-    pub(super) fn note_heartbeat(&self, session: &SessionState) {
-        if self.current().fitness.is_fit() {
-            return;
+    /// Takes note that a hold's lease has lapsed. If a slow link is to blame, asking again is of no use.
+    pub(crate) fn note_lapse(&self, session: &SessionState) {
+        let connection = self.connection_now(Some(session)).and_then(Result::ok);
+        if let Some(slowness) = connection.and_then(|connection| connection.slowness()) {
+            self.step_aside(session, &slowness);
         }
+    }
+
+    /// Takes note that a connection has ended with a request long unanswered.
+    pub(super) fn note_stall(&self, session: &SessionState) {
+        if self.current_mut().fitness.note_stall(session.runtime.now(), session.timeout) {
+            self.step_aside(session, "one connection after another stalls, as on a narrow link");
+        }
+    }
+
+    /// Lets a client that has stepped aside come back, once its lease has been fresh for long enough.
+    pub(super) fn note_heartbeat(&self, session: &SessionState) {
         let fresh = session.fresh_lease().map(|epoch| (session.id, epoch));
-        self.current_mut().fitness.observe(session.runtime.now(), fresh);
-        if self.current().fitness.is_fit() {
-            info!(session = %session.id, "it can prove a lease again");
+        let mut current = self.current_mut();
+        let before = current.fitness.standing();
+        current.fitness.observe(session.runtime.now(), fresh);
+        let after = current.fitness.standing();
+        drop(current);
+        if after != before {
+            if after == Standing::Fit {
+                info!(session = %session.id, "it can keep a lease again");
+            }
             self.changed.notify_waiters();
         }
     }

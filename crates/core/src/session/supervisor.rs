@@ -131,6 +131,9 @@ impl SupervisorTask {
             let began = session.runtime.now();
             self.send_heartbeats(&connection).await;
             self.status.set_disconnected(ConnectionState::Suspended);
+            if connection.is_stalled() && self.status.role == Role::Main {
+                self.status.note_stall(&session);
+            }
             // A connection that keeps failing at once must not be opened again in a tight loop.
             if session.runtime.now() - began > session.timeout / 10 {
                 self.connector.reset(session.timeout);

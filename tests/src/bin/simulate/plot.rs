@@ -5,14 +5,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::sleep;
 
 use crate::Options;
 use crate::faults::Faults;
 use crate::holds::{LEDGER, check_ledger};
 use crate::run::{Phase, Report, Run, Settings};
-use crate::scenarios::{self, Scenario};
+use crate::scenarios::{self, PATIENT, Scenario};
+use crate::worker::Machine;
 
 pub fn play(seed: u64, options: &Options) -> Report {
     fastrand::seed(seed);
@@ -66,6 +67,14 @@ async fn drive(run: &Arc<Run>, scenarios: &[Arc<dyn Scenario>], faults: &mut Fau
         })
     };
     eventually(run, progress).await.context("no progress after healing")?;
+    let is_healthy =
+        |machine: &&Arc<Machine>| !run.settings.has_sick_worker || machine.name() != PATIENT;
+    let problem =
+        || faults.machines.iter().filter(is_healthy).find_map(|machine| machine.problem());
+    after_probation(run, || {
+        problem().map_or(Ok(()), |it| bail!("a problem outlasts its cause: {it}"))
+    })
+    .await?;
     for scenario in scenarios {
         scenario.check_settled(run).await.context("after healing")?;
     }
@@ -103,9 +112,17 @@ fn check_leftovers(run: &Run) -> Result<()> {
 }
 
 /// Waits until `check` passes. It has time for sessions to expire, and for the recipes' longest pauses.
-pub async fn eventually<T>(run: &Run, mut check: impl FnMut() -> Result<T>) -> Result<T> {
-    let timeout = run.settings.session_timeout;
-    let deadline = run.sim.now() + timeout * 10 + Duration::from_secs(60);
+pub async fn eventually<T>(run: &Run, check: impl FnMut() -> Result<T>) -> Result<T> {
+    until(run, run.settings.session_timeout * 10 + Duration::from_secs(60), check).await
+}
+
+/// Like [`eventually`], with time for the longest probation of a client that has stepped aside.
+pub async fn after_probation(run: &Run, check: impl FnMut() -> Result<()>) -> Result<()> {
+    until(run, run.settings.session_timeout * 32 + Duration::from_secs(60), check).await
+}
+
+async fn until<T>(run: &Run, limit: Duration, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+    let (timeout, deadline) = (run.settings.session_timeout, run.sim.now() + limit);
     let mut pause = Duration::from_millis(4);
     loop {
         match check() {

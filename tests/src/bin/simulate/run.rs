@@ -44,6 +44,7 @@ pub struct Settings {
     pub session_timeout: Duration,
     /// Without faults, no hold may be lost and no call fail, whatever the load.
     pub has_faults: bool,
+    pub has_sick_worker: bool,
     pub has_java: bool,
     /// Of 16 pauses, how many are short.
     haste: u8,
@@ -91,6 +92,7 @@ impl Settings {
             sync_limit: pick([2, 5, 5, 10]),
             session_timeout,
             has_faults: has_sick_worker || !one_in(25),
+            has_sick_worker,
             has_java: one_in(3),
             haste: pick([6, 6, 6, 10, 10, 13]),
         }

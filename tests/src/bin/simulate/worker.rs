@@ -90,6 +90,10 @@ impl Machine {
         run.sim.servers().into_iter().find(|server| host.starts_with(&server.host()))
     }
 
+    pub fn problem(&self) -> Option<String> {
+        self.client.lock().unwrap().as_ref()?.health().problem
+    }
+
     pub fn owed(&self) -> Vec<&'static str> {
         self.owed.lock().unwrap().clone()
     }

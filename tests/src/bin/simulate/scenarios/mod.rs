@@ -21,6 +21,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 
+pub use self::sick::PATIENT;
 use self::sick::{Contest, Place};
 use crate::run::{Run, one_in, pick};
 use crate::worker::Worker;

@@ -20,16 +20,16 @@ use zk_recipes_tests::history::CAPACITY;
 
 use super::Scenario;
 use crate::holds::Claim;
-use crate::plot::eventually;
+use crate::plot::after_probation;
 use crate::run::{Run, one_in, pick};
 use crate::worker::Worker;
 
 const PATH: &str = "/contest";
-const PATIENT: &str = "w0";
+pub const PATIENT: &str = "w0";
 const SHARDS: u32 = 5;
 
 /// These are in session timeouts.
-const LONGEST_DISUSE: u32 = 4;
+const LONGEST_DISUSE: u32 = 5;
 const SETTLING: u32 = 12;
 const MEASURED: u32 = 16;
 
@@ -271,12 +271,9 @@ impl Contest {
         let holds = |resource: &String| run.holds.holders(resource).iter().any(|it| it == PATIENT);
         let is_back =
             || resources.iter().any(holds).then_some(()).context("the cured gets no turn");
-        // A pause may have as long to run as `eventually` waits. Standbys have no turns.
-        if self.place != Place::ActiveStandby
-            && self.place != Place::WorkerId
-            && eventually(run, is_back).await.is_err()
-        {
-            eventually(run, is_back).await?;
+        // Standbys and worker ids have no turns.
+        if !matches!(self.place, Place::ActiveStandby | Place::WorkerId) {
+            after_probation(run, is_back).await?;
         }
         Ok(())
     }
