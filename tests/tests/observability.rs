@@ -184,3 +184,36 @@ async fn metrics_tell_of_faults_and_have_no_paths() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_steps_aside_or_cannot_watch_says_why_once() -> Result<()> {
+    ask_every_subscriber();
+    let sim = zk_recipes_sim::Simulation::start()?;
+    let (process, minute) = (sim.process("sick"), Duration::from_secs(60));
+    let client = process.builder().hosts("zk1").connect().await?;
+    process.link().delay(Duration::from_secs(1));
+    tokio::time::sleep(minute).await;
+    let slow = logged(Level::WARN, async {
+        let mutexes = ["/a", "/b"].map(|path| Mutex::new(&client, path));
+        let (a, b) =
+            tokio::join!(mutexes[0].lock_timeout(5 * minute), mutexes[1].lock_timeout(minute));
+        assert_eq!([kind(a), kind(b)], [ErrorKind::Unavailable; 2]);
+        Ok(())
+    })
+    .await?;
+    assert!(
+        slow.lines().count() == 1 && slow.contains("a round trip to zk1:2181 takes 2.0s"),
+        "{slow}"
+    );
+
+    let cut = logged(Level::WARN, async {
+        process.link().cut();
+        let cache: NodeCache = NodeCache::new(&client, "/a")?;
+        assert!(tokio::time::timeout(minute, cache.ready()).await.is_err());
+        Ok(())
+    })
+    .await?;
+    let causes = Vec::from_iter(cut.lines().filter(|line| line.contains("the link is cut")));
+    assert!(causes.len() == 2 && causes[0].contains("watches and caches"), "{cut}");
+    Ok(())
+}

@@ -266,7 +266,8 @@ impl<T: Encode> PriorityQueue<T> {
 }
 
 impl<T: Encode> DelayQueue<T> {
-    /// Adds an item that is due at this time.
+    /// Adds an item that is due at this time. A simulation has a clock of its own, which
+    /// [`wall_clock`](zk_recipes_core::recipe::wall_clock) reads.
     pub fn put(&self, value: impl Into<T>, due: SystemTime) -> Put {
         self.put_all([(value, due)])
     }

@@ -1,7 +1,6 @@
 //! The settings of a simulation, and the checks that it makes before it starts.
 
 use std::fmt;
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Simulation;
@@ -10,9 +9,6 @@ use crate::model::Settings;
 
 const MAX_SERVERS: usize = 9;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// It is read once, so that a program's simulations of one seed agree in their timestamps too.
-static FIRST_USE: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
 
 /// The version of ZooKeeper that the servers behave like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,7 +57,7 @@ impl Default for SimulationBuilder {
             has_local_sessions: false,
             expiry_delay: Duration::ZERO,
             drops_notes: false,
-            start_time: whole_seconds(*FIRST_USE),
+            start_time: Duration::from_secs(1_700_000_000),
             version: Version::V3_9,
             tick: Duration::from_secs(2),
             sync_limit: 5,
@@ -113,10 +109,10 @@ impl SimulationBuilder {
         self
     }
 
-    /// The time of day at the start, to the second. By default it is the system's, so set it if a seed has to
-    /// give the same timestamps in every run of the program.
+    /// The time of day at the start. By default it is a fixed moment in November 2023, so that a seed replays.
+    /// Give it `SystemTime::now()` for code that reads the system's clock.
     pub fn start_time(mut self, time: SystemTime) -> Self {
-        self.0.start_time = whole_seconds(time);
+        self.0.start_time = time.duration_since(UNIX_EPOCH).unwrap_or_default();
         self
     }
 
@@ -206,10 +202,6 @@ impl SimulationBuilder {
             )),
         }
     }
-}
-
-fn whole_seconds(time: SystemTime) -> Duration {
-    Duration::from_secs(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs())
 }
 
 /// Tokio does not say, so this sees whether its clock stands still while the system's moves.

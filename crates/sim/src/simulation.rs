@@ -82,7 +82,7 @@ impl Simulation {
     }
 
     /// The time of day on all its machines. It starts at the [`start_time`](SimulationBuilder::start_time)
-    /// and runs ahead of the system's, so take due times from here.
+    /// and has nothing to do with the system's, so take a delay queue's due times from here.
     pub fn wall_clock(&self) -> SystemTime {
         self.0.wall_clock()
     }

@@ -289,3 +289,14 @@ async fn a_holder_that_may_not_read_its_own_node_is_told_so() -> Result<()> {
     assert_eq!(soon(guard.lost()).await, LossReason::NodeUnreadable);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_recipes_mutex_cannot_take_the_marker_of_a_read_lock() -> Result<()> {
+    let rig = Rig::new().await?;
+    for marker in ["__READ__", "my__READ__", "__rlock__"] {
+        let options = zk_recipes::recipe::HoldOptions::new("own");
+        let mutex = Mutex::new(&rig.admin, &rig.path).for_recipe(marker, options);
+        assert_eq!(kind(mutex.lock().await), ErrorKind::InvalidInput, "{marker}");
+    }
+    Ok(())
+}

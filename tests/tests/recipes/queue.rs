@@ -329,3 +329,17 @@ async fn quick_consumers_share_a_backlog_with_few_lost_races() -> Result<()> {
     assert!(writes < 4 * 1200, "{writes} writes, where a claim and an ack each are the least");
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_simulation_says_what_time_it_is_and_can_start_at_the_present() -> Result<()> {
+    let (minute, present) = (Duration::from_secs(60), SystemTime::now());
+    let builder = zk_recipes_sim::Simulation::builder;
+    let (fixed, current) = (builder().start()?, builder().start_time(present).start()?);
+    for (due, sim) in [(fixed.wall_clock() + minute, fixed), (present + 2 * minute, current)] {
+        let queue = DelayQueue::<String>::new(&sim.process("worker").connect().await?, "/jobs");
+        queue.put("job".to_owned(), due).await?;
+        let _delivery = tokio::time::timeout(2 * minute, queue.take()).await??;
+        assert!(sim.wall_clock() >= due);
+    }
+    Ok(())
+}

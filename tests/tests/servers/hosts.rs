@@ -10,8 +10,14 @@ use zk_recipes_testkit::{Proxy, TestServer, eventually};
 use zk_recipes_tests::{Result, connect_with, inner_argument, rerun, soon};
 
 /// nss_wrapper gives the inner process a hosts file of its own.
-#[tokio::test]
-async fn every_address_of_a_name_is_tried() -> Result<()> {
+#[test]
+fn every_address_of_a_name_is_tried() -> Result<()> {
+    // Lookups that run side by side share one buffer in nss_wrapper, and spoil each other's answers.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.max_blocking_threads(1).enable_all().build()?.block_on(try_every_address())
+}
+
+async fn try_every_address() -> Result<()> {
     if let Some(port) = inner_argument() {
         let connect = async |name| {
             let hosts = format!("{name}:{port}");
@@ -84,5 +90,25 @@ async fn a_server_that_never_resumes_a_session_is_named_as_unsupported() -> Resu
     assert_eq!(error.kind(), ErrorKind::Unsupported, "after {opened} connections: {error}");
     assert!(error.to_string().contains("ClickHouse Keeper"), "{error}");
     assert!(opened <= 10, "{opened} connections");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_with_keepers_node_has_to_resume_a_session_even_if_it_grants_the_timeout()
+-> Result<()> {
+    // Keeper answers a multi-read, which is where the client looks for its node.
+    if crate::is_before((3, 6)).await? {
+        return Ok(());
+    }
+    let server = TestServer::start().await?;
+    let admin = Client::connect(server.connect_string()).await?;
+    admin.create("/keeper/api_version", "2").with_parents().await?;
+    let proxy = server.proxy()?;
+    Client::connect(proxy.connect_string()).await?.close().await;
+
+    proxy.never_resume_sessions();
+    let error = Client::connect(proxy.connect_string()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+    assert!(error.to_string().contains("ClickHouse Keeper"), "{error}");
     Ok(())
 }

@@ -2,7 +2,9 @@
 //! front of them. Most of these tests start servers of their own.
 
 mod ephemerals;
+mod exit;
 mod hosts;
+mod local_sessions;
 mod lookups;
 mod reconfig;
 mod settings;

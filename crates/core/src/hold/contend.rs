@@ -1,5 +1,8 @@
 //! Runs the attempts of those who compete for a place, so that one who cannot use it steps aside.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use futures_util::FutureExt;
 
 use super::{Session, promptly};
@@ -73,7 +76,7 @@ impl<S: Scope> Client<S> {
     }
 
     /// For recipes: waits until the client has stepped aside from all lines, and gives the cause. It does so when
-    /// it has won a place and cannot prove a lease for a session timeout, or when its connections keep stalling.
+    /// it has won a place and cannot prove a lease for a session timeout, or when its requests keep stalling.
     pub async fn unfit(&self) -> Error {
         self.status().falls_below(Standing::Fit).await
     }
@@ -95,7 +98,8 @@ impl<S: Scope> Client<S> {
         F: Future<Output = Result<Option<T>>> + Send + 'static,
     {
         let driven = |session: Session| {
-            let status = std::sync::Arc::clone(self.status());
+            session.state().has_contended.store(true, Relaxed);
+            let status = Arc::clone(self.status());
             let (if_taken, needed) = match wanted {
                 IfTaken::Wait if status.lacks(Standing::Fit).is_none() => {
                     (IfTaken::Wait, Standing::Fit)

@@ -113,9 +113,6 @@ impl SharedState {
     /// Ends the hold unless it has ended, and gives the reason that stands.
     pub(super) fn end(&self, reason: LossReason) -> LossReason {
         if self.loss.set(reason).is_ok() {
-            if reason == LossReason::LeaseLapsed {
-                self.session.client().status().note_lapse(self.session.state());
-            }
             self.lost.cancel();
             let (recipe, path, session) = (self.options.recipe, self.path(), self.session.id());
             telemetry::hold_ended(recipe, reason, self.runtime().now() - self.began);

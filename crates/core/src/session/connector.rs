@@ -143,7 +143,7 @@ impl Connector {
                     Ok(connection) => return Ok(Some(self.using(connection))),
                     Err(ConnectError::SessionExpired) => return Ok(None),
                     Err(ConnectError::AuthFailed) => return Err(refused_credentials(&endpoint)),
-                    Err(ConnectError::Failed) => {}
+                    Err(ConnectError::Failed | ConnectError::Throttled) => {}
                 }
             }
         };
@@ -322,6 +322,9 @@ async fn try_new_session(
             let runtime = &settings.runtime;
             let diagnosis = runtime.timeout(limit, runtime.transport.diagnose(&endpoint)).await;
             Err((ConnectError::Failed, diagnosis.unwrap_or_else(|| "no answer".into())))
+        }
+        Err(error @ ConnectError::Throttled) => {
+            Err((error, "it is overloaded, and is throttling requests".into()))
         }
         Err(error) => {
             let cause = "it opens sessions but does not resume them. ClickHouse Keeper is such a server, \

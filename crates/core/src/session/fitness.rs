@@ -16,7 +16,7 @@ use crate::types::SessionId;
 /// the others nine tenths of the time. A client that has been fit for as long starts afresh.
 const FIRST_PROBATION: u32 = 12;
 const LONGEST_PROBATION: u32 = 24;
-/// One stalled connection is any outage. Two within this time are the link's doing.
+/// One stall is any outage. Two within this time are the link's doing.
 const BETWEEN_STALLS: u32 = 6;
 
 /// One stretch of a lease without a lapse.
@@ -76,7 +76,7 @@ impl Fitness {
         self.state = State::Unfit;
     }
 
-    /// Takes note that a connection has ended with a request long unanswered, and says whether that is a failure.
+    /// Takes note that a request has gone unanswered for long, and says whether that is a failure.
     pub(super) fn note_stall(&mut self, now: Instant, timeout: Duration) -> bool {
         self.stalled_at.replace(now).is_some_and(|last| now - last < timeout * BETWEEN_STALLS)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::connection_task::{self, Opened};
 use super::lease::{Handshake, Proof, first_lease};
-use super::{Connection, Priority, SessionState, Settings};
+use super::{Connection, Fault, Priority, SessionState, Settings};
 use crate::transport::{
     ConnectError, ConnectOptions, Endpoint, ErrorCode, Incoming, Instant, RawConnection, Read,
     Refusal, Request, Response, ServerVersion, SessionGrant,
@@ -77,7 +77,7 @@ pub(super) async fn open(
             session.may_have_late_writes.store(true, SeqCst);
             hops = 2;
         }
-        Err(_) => return Err(ConnectError::Failed),
+        Err(refusal) => return Err(failure(refusal.into())),
     }
     // This server counts by the timeout that it has just granted, and a later leader by the first.
     let timeout = greeted.grant.timeout.min(session.timeout);
@@ -93,8 +93,12 @@ pub(super) async fn open(
         proof,
     });
     // A server that is cut off from its quorum still accepts clients, but cannot answer this.
-    connection.empty_write(Priority::Heartbeat).await.or(Err(ConnectError::Failed))?;
+    connection.empty_write(Priority::Heartbeat).await.map_err(failure)?;
     Ok(connection)
+}
+
+fn failure(fault: Fault) -> ConnectError {
+    if matches!(fault, Fault::Throttled) { ConnectError::Throttled } else { ConnectError::Failed }
 }
 
 /// Resumes `session` only to end it, which frees its nodes at once.

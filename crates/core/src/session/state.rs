@@ -34,6 +34,8 @@ pub(crate) struct SessionState {
     pub(crate) seen_parents: SeenParents,
     /// See [`may_have_late_writes`](Self::may_have_late_writes).
     pub(super) may_have_late_writes: AtomicBool,
+    /// Whether it has asked for a place, and so may be in somebody's way.
+    pub(crate) has_contended: AtomicBool,
     /// Set once a server has turned out to be older than 3.6, which costs a connection to find out.
     pub(super) old_version: OnceLock<ServerVersion>,
     /// Its last server, from when its runtime has shut down until it is closed.
@@ -63,6 +65,7 @@ impl SessionState {
             locals: Locals::default(),
             seen_parents: SeenParents::default(),
             may_have_late_writes: AtomicBool::new(false),
+            has_contended: AtomicBool::new(false),
             old_version: OnceLock::new(),
             orphaned_at: Mutex::default(),
             grant,

@@ -1,6 +1,7 @@
 //! Tells everyone where a supervisor stands: callers that wait for a connection, readers of
 //! [`ConnectionState`], health probes, the log and the metrics.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
@@ -208,18 +209,12 @@ impl Status {
         error
     }
 
-    /// Takes note that a hold's lease has lapsed. If a slow link is to blame, asking again is of no use.
-    pub(crate) fn note_lapse(&self, session: &SessionState) {
-        let connection = self.connection_now(Some(session)).and_then(Result::ok);
-        if let Some(slowness) = connection.and_then(|connection| connection.slowness()) {
-            self.step_aside(session, &slowness);
-        }
-    }
-
-    /// Takes note that a connection has ended with a request long unanswered.
+    /// Takes note that a request has gone unanswered for long.
     pub(super) fn note_stall(&self, session: &SessionState) {
-        if self.current_mut().fitness.note_stall(session.runtime.now(), session.timeout) {
-            self.step_aside(session, "one connection after another stalls, as on a narrow link");
+        if session.has_contended.load(Relaxed)
+            && self.current_mut().fitness.note_stall(session.runtime.now(), session.timeout)
+        {
+            self.step_aside(session, "its requests keep stalling, as on a narrow link");
         }
     }
 

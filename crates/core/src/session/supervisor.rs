@@ -131,7 +131,7 @@ impl SupervisorTask {
             let began = session.runtime.now();
             self.send_heartbeats(&connection).await;
             self.status.set_disconnected(ConnectionState::Suspended);
-            if connection.is_stalled() && self.status.role == Role::Main {
+            if connection.is_stalled() {
                 self.status.note_stall(&session);
             }
             // A connection that keeps failing at once must not be opened again in a tight loop.

@@ -155,6 +155,8 @@ impl fmt::Debug for SessionGrant {
 pub enum ConnectError {
     /// This try did not work, and another may.
     Failed,
+    /// The server is overloaded, and refused the connection's first requests unread.
+    Throttled,
     /// The session to resume has expired.
     SessionExpired,
     /// The server refused the credentials, or requires some.

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::fmt::{self, Display, Write};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -128,7 +128,6 @@ impl Run {
             .local_sessions(settings.has_local_sessions)
             .drop_notes(settings.drops_notes)
             .expiry_delay(settings.expiry_delay)
-            .start_time(UNIX_EPOCH + Duration::from_secs(1_700_000_000))
             .tick(settings.tick)
             .sync_limit(settings.sync_limit)
             .election_time(Duration::from_millis(pick([20, 200])))

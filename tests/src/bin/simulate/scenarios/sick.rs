@@ -234,7 +234,8 @@ impl Contest {
         let mut was_in_the_way = matches!(self.sickness, Sickness::WorkFails(_));
         let (mut samples, mut healthy, mut has_worked, mut has_said_why) = (0, 0, false, false);
         for step in 0..16 * (SETTLING + MEASURED) {
-            sleep(timeout / 16).await;
+            // At a fixed period, the samples could keep falling between two holds.
+            sleep(timeout / 32 + run.up_to(1.0 / 16.0)).await;
             let health = patient.client.health();
             has_said_why |= health.problem.is_some() || !health.is_ready();
             for (resource, used_at) in resources.iter().zip(&mut used_at) {
@@ -243,7 +244,7 @@ impl Contest {
                     *used_at = run.sim.now();
                 }
                 let disuse = run.sim.now() - *used_at;
-                was_in_the_way |= disuse > timeout * 3 / 4 + rest * 2;
+                was_in_the_way |= disuse > timeout + rest * 2;
                 ensure!(
                     disuse <= timeout * LONGEST_DISUSE + rest * 2,
                     "nobody has used {resource} for {disuse:?}"
