@@ -88,6 +88,8 @@
 //!    [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
 //! 5. **One handle for life.** The [`Client`] and every recipe outlast session expiry.
 //! 6. **Steady under load.** Callers wait their turn, so a busy client slows down and keeps its holds.
+//! 7. **The sick do not stop the healthy.** Whoever wins a place and cannot use it gives it up within about a
+//!    session timeout, and says why in the log and in [`Client::health`].
 //!
 //! To test your own service, `zk-recipes-sim` runs these recipes on a simulated ensemble, and
 //! `zk-recipes-testkit` on real servers.

@@ -116,7 +116,7 @@ async fn a_late_delete_spares_the_next_owner_of_a_fixed_name() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_late_failure_spares_the_claim_of_the_next_consumer() -> Result<()> {
+async fn a_late_ack_spares_the_claim_of_the_next_consumer() -> Result<()> {
     // A Java consumer's claim leaves the item as it is, as this test's does.
     let take = async |client: &Client| {
         let queue = Queue::<String>::new(client, "/jobs");
@@ -125,10 +125,7 @@ async fn a_late_failure_spares_the_claim_of_the_next_consumer() -> Result<()> {
         let claim = delivery.nodes().next().unwrap().to_owned();
         Ok((delivery, claim))
     };
-    successor_is_spared(take, |delivery| async {
-        timeout(20 * MILLI, delivery.fail("again")).await
-    })
-    .await
+    successor_is_spared(take, |delivery| async { timeout(20 * MILLI, delivery.ack()).await }).await
 }
 
 #[tokio::test(start_paused = true)]
