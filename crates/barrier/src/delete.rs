@@ -6,7 +6,7 @@
 //! To keep it from exposing that node to someone else's late delete, a mark can also require that the parent
 //! has had no new child.
 
-use futures_util::future::try_join;
+use futures_util::future::try_join3;
 use zk_recipes_core::recipe::{Scope, unless, uuid};
 use zk_recipes_core::{
     Client, CreateMode, Error, ErrorKind, Node, Result, Stat, Transaction, path,
@@ -33,16 +33,18 @@ pub(crate) async fn delete_node(
         let folder = async {
             if parent == Parent::Ours { client.exists(path::split(path).0).await } else { Ok(None) }
         };
-        let found = unless(ErrorKind::NoNode, try_join(folder, client.get(path)).await);
+        let data = async { unless(ErrorKind::NotAuthorized, client.get(path).await) };
+        let found = unless(ErrorKind::NoNode, try_join3(folder, client.exists(path), data).await);
         let found = found.map_err(|error| doubt.take().unwrap_or(error))?;
-        let Some((folder, node)) = found.filter(|(_, node)| node.stat.czxid == czxid) else {
+        let Some((folder, Some(stat), node)) = found else { return Ok(()) };
+        if stat.czxid != czxid {
             return Ok(());
-        };
-        let is_marking = may_mark && node.stat.version == 0;
-        let written = if is_marking {
-            client.commit(mark(client, path, &node, folder)).await.map(drop)
-        } else {
-            client.delete(path).if_version(node.stat.version).await
+        }
+        let unmarked = node.filter(|_| may_mark && stat.version == 0);
+        let is_marking = unmarked.is_some();
+        let written = match unmarked {
+            Some(node) => client.commit(mark(client, path, &node, folder)).await.map(drop),
+            None => client.delete(path).if_version(stat.version).await,
         };
         let error = match written {
             Ok(()) if is_marking => continue,

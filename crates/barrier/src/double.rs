@@ -143,7 +143,10 @@ impl DoubleBarrier {
             let session = round.client.on_live_session(|session| ready(Ok(session))).await?;
             let entered = self.enter_on(&session, &mut member, too_few).await;
             match unless(ErrorKind::SessionLost, entered)?.flatten() {
-                Some(began) => return Ok(Entered { member, began }),
+                Some(began) => {
+                    member.has_entered = true;
+                    return Ok(Entered { member, began });
+                }
                 None => member.remove().await?,
             }
         }

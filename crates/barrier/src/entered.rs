@@ -127,6 +127,10 @@ impl Entered {
     /// Deletes `ready` and the last member's node together, which tells those who watch that node that
     /// it did not just die.
     async fn end_round(&mut self) -> Result<Remaining> {
+        // Others may clear `ready` under a latecomer, and its delete could then hit the next round's.
+        if !self.member.is_older_than(self.began) {
+            return self.member.remove().await.map(|()| Some(BTreeSet::new()));
+        }
         let Member { round, name, .. } = &self.member;
         let both = Transaction::new().delete(&round.node(READY)).delete(&round.node(name));
         let commit = |session: Session| {

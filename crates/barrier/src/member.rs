@@ -3,20 +3,34 @@
 //! Members are counted by their nodes, and a node can outlive the session that this client knows:
 //! servers that restart after a long outage revive sessions that their clients have given up. So a
 //! member keeps one name on every session, and deletes its old node before it makes a new one. For the
-//! same reason, a client's new members wait until the nodes of those that it dropped have gone.
+//! same reason, a client's new members wait until the nodes of those that it dropped have gone. A create
+//! that was held up between servers may even be applied after that, so the next member takes over the name of
+//! one that was dropped while it waited to enter.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use zk_recipes_core::Result;
-use zk_recipes_core::recipe::{OwnedNode, Session, spawn};
+use zk_recipes_core::recipe::{Local, OwnedNode, Session, local, sleep, spawn};
 
 use crate::round::{Round, new_member_name};
 
-/// The members that have been dropped and are still being removed, each with the signal of its end.
-/// It is static because a client's `DoubleBarrier` values for one path share nothing else.
-static REMOVALS: Mutex<Vec<(Round, CancellationToken)>> = Mutex::new(Vec::new());
+/// How long a create may be held up between servers.
+const LONGEST_DELAY: Duration = Duration::from_secs(600);
+
+/// What a client's dropped members of one barrier leave to its later ones.
+#[derive(Debug, Default)]
+struct Legacy {
+    /// The signals of the ends of their removals.
+    removals: Vec<CancellationToken>,
+    /// The names of those that never entered.
+    spare_names: Vec<String>,
+    /// The task that keeps those names for the longest delay.
+    keeper: Option<AbortHandle>,
+}
 
 /// Dropping it removes its node, on whichever session is live by then.
 #[derive(Debug)]
@@ -26,21 +40,27 @@ pub(crate) struct Member {
     /// True from before its create is sent until the node is known to be gone.
     may_have_node: bool,
     node: Option<OwnedNode>,
+    pub(crate) has_entered: bool,
+    legacy: Local<Mutex<Legacy>>,
 }
 
 impl Member {
     /// A member that has no node yet.
     pub(crate) async fn new(round: &Round) -> Self {
-        let pending: Vec<_> =
-            removals().iter().filter(|(of, _)| of == round).map(|(_, done)| done.clone()).collect();
+        let legacy = local(&round.client, &round.path);
+        let pending = lock(&legacy).removals.clone();
         for done in pending {
             done.cancelled().await;
         }
+        let name =
+            lock(&legacy).spare_names.pop().unwrap_or_else(|| new_member_name(&round.client));
         Self {
             round: round.clone(),
-            name: new_member_name(&round.client),
+            name,
             may_have_node: false,
             node: None,
+            has_entered: false,
+            legacy,
         }
     }
 
@@ -53,6 +73,11 @@ impl Member {
         self.may_have_node = true;
         let node = session.claim(&self.round.node(&self.name), identity).await?;
         Ok(self.node.insert(node))
+    }
+
+    /// Whether it has a node that was made before this zxid.
+    pub(crate) fn is_older_than(&self, zxid: i64) -> bool {
+        self.node.as_ref().is_some_and(|node| node.czxid() < zxid)
     }
 
     /// Whether its node is there. While its session lasts, its watch says so with no request.
@@ -96,13 +121,14 @@ impl Drop for Member {
     fn drop(&mut self) {
         if self.may_have_node {
             let (round, name) = (self.round.clone(), std::mem::take(&mut self.name));
-            let member = Self { round, name, may_have_node: true, node: self.node.take() };
+            let member =
+                Self { round, name, node: self.node.take(), legacy: self.legacy.clone(), ..*self };
             spawn(&self.round.client, Removal::new(member).run());
         }
     }
 }
 
-/// A dropped member, which is listed in [`REMOVALS`] for as long as this exists.
+/// A dropped member, which is listed in the [`Legacy`] for as long as this exists.
 struct Removal {
     member: Member,
     done: CancellationToken,
@@ -111,14 +137,22 @@ struct Removal {
 impl Removal {
     fn new(member: Member) -> Self {
         let done = CancellationToken::new();
-        removals().push((member.round.clone(), done.clone()));
+        lock(&member.legacy).removals.push(done.clone());
         Self { member, done }
     }
 
     /// The last member to go takes `ready` with it, however it goes.
     async fn run(mut self) -> Result<()> {
         self.member.remove().await?;
-        self.member.round.clear_if_empty().await
+        let Member { round, name, has_entered, legacy, .. } = &self.member;
+        if !has_entered {
+            let (kept, delay) = (legacy.clone(), sleep(&round.client, LONGEST_DELAY));
+            let keeper = spawn(&round.client, delay.map(|()| drop(kept))).abort_handle();
+            let mut legacy = lock(legacy);
+            legacy.spare_names.push(name.clone());
+            legacy.keeper.replace(keeper).inspect(AbortHandle::abort);
+        }
+        round.clear_if_empty().await
     }
 }
 
@@ -127,7 +161,7 @@ impl Drop for Removal {
         // After a refusal, or once the client or its runtime has closed, another try would fail too.
         self.member.may_have_node = false;
         self.done.cancel();
-        removals().retain(|(_, done)| !done.is_cancelled());
+        lock(&self.member.legacy).removals.retain(|done| !done.is_cancelled());
     }
 }
 
@@ -135,6 +169,6 @@ fn is_live(session: &Session) -> bool {
     session.ended().now_or_never().is_none()
 }
 
-fn removals() -> MutexGuard<'static, Vec<(Round, CancellationToken)>> {
-    REMOVALS.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(legacy: &Mutex<Legacy>) -> MutexGuard<'_, Legacy> {
+    legacy.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -41,7 +41,7 @@ pub use crate::hold::{
     HoldOptions, IfTaken, OwnedNode, Session, Sibling, StepBack, confirm, confirm_removal,
     promptly, within,
 };
-pub use crate::session::{Fired, Local, Problem, Trigger};
+pub use crate::session::{Fired, Local, Problem, Standing, Trigger};
 pub use crate::transport::{Backoff, Instant};
 pub use crate::types::codec::decode;
 use crate::types::{CreateMode, Encode, Result, codec};
@@ -66,6 +66,11 @@ pub fn local<T: Default + Send + Sync>(client: &Client<impl Scope>, key: &str) -
 /// `text` is being reported already.
 pub fn report(client: &Client<impl Scope>, text: &str) -> Problem {
     client.status().problems.report(text)
+}
+
+/// Waits until the client's [`Standing`] is another than `known`, and gives it.
+pub async fn standing_after(client: &Client<impl Scope>, known: Standing) -> Standing {
+    client.status().until(|| Some(client.status().standing()).filter(|now| *now != known)).await
 }
 
 /// The time on the client's clock, which runs on while the machine is suspended.

@@ -11,7 +11,7 @@ use zk_recipes_lock::Mutex;
 use crate::candidate::Candidate;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Also the length of a term after which earlier failures are forgotten.
+/// Also the length of a term after which the pauses start afresh.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// How often a candidate that has stepped back looks whether there still are others.
@@ -37,7 +37,7 @@ impl<'a> Pauses<'a> {
     /// Runs a term's `work`, and forgets earlier failures once that has lasted.
     pub(crate) async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let forget = async {
-            sleep(&self.candidate.client, LONGEST_PAUSE).await;
+            sleep(&self.candidate.client, StepBack::LONGEST_FAILURE).await;
             self.reset();
             pending().await
         };
@@ -56,6 +56,9 @@ impl<'a> Pauses<'a> {
 
     /// Waits after a term whose job failed when it had `lasted` this long.
     pub(crate) async fn after_failure(&mut self, lasted: Duration) {
+        if lasted > LONGEST_PAUSE {
+            self.retry.reset();
+        }
         let pause = self.retry.pause();
         if std::mem::replace(&mut self.has_failed, true) {
             timeout(&self.candidate.client, self.step_back.after(lasted), self.until_alone()).await;

@@ -31,7 +31,7 @@
 //!   its successor can start. Threads and tasks that the work started go on.
 //! - **Even.** Members' counts differ by at most one, except while shards are
 //!   [kept for a member](Shards::restart_grace) that has gone, or a member is sick or full.
-//! - **The sick step back.** A member gives its shards to the others while its link is too slow for a lease.
+//! - **The sick step back.** A member lends its shards to the others while its link is too slow for a lease.
 //!   A shard whose work keeps failing is lent to another member for a growing time, and no other shard moves for
 //!   that. A member with nobody to yield to keeps trying.
 //! - **No more than fit.** Shards take up to three quarters of the ephemeral nodes that a client may have,
@@ -49,7 +49,7 @@
 //! |---|---|---|
 //! | `count` | persistent | The number of shards, in decimal |
 //! | `ids/<id>` | ephemeral | `held by <the client's identity>`. A second claimant writes `who?`, and a live holder answers by writing that again |
-//! | `members/_c_<uuid>-<count>-<grace in ms>-<id>` | ephemeral | Usually nothing; `limit=13000` if it has room for no more, `declined=3,7` for shards that fail there, `unfit` if it cannot keep a lease. It is replaced to change that |
+//! | `members/_c_<uuid>-<count>-<grace in ms>-<id>` | ephemeral | Usually nothing; `limit=13000` if it has room for no more, `declined=3,7` for shards that fail there, `unfit` or `probation` for trouble with its lease. It is replaced to change that |
 //! | `planner/_c_<uuid>-lock-<number>` | ephemeral | A member's id. The first in this line writes the plans |
 //! | `plans/<id>` | persistent | What that member should own, such as `shards=0-15,40 grace=5000`, then ` lent=16` for any that others run for it, and ` away` while its grace runs |
 //! | `owners/<index>/_c_<uuid>-lock-<number>` | ephemeral | The id of the shard's owner, or of a member that waits for it |

@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use zk_recipes_core::recipe::Standing;
+
 use crate::ranges::{self, Ranges};
+
+const STANDINGS: [(Standing, &str); 2] =
+    [(Standing::Unfit, "unfit"), (Standing::OnProbation, "probation")];
 
 /// No data means no restriction.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Offer {
     /// The most that its session has room for, if that is fewer than all.
     pub(crate) limit: Option<usize>,
-    /// Whether its client has trouble with its lease, so that it wants none unless all members have.
-    pub(crate) is_unfit: bool,
+    /// How well its client keeps its lease.
+    pub(crate) standing: Standing,
     /// Those whose work keeps failing here, and that another member should try.
     pub(crate) declined: BTreeSet<u32>,
 }
@@ -23,7 +28,11 @@ impl Offer {
         let value = |key| words().find_map(|word| word.strip_prefix(key));
         Self {
             limit: value("limit=").and_then(|limit| limit.parse().ok()),
-            is_unfit: words().any(|word| word == "unfit"),
+            standing: STANDINGS
+                .into_iter()
+                .find(|(_, name)| words().any(|word| word == *name))
+                .unwrap_or_default()
+                .0,
             declined: value("declined=")
                 .and_then(|text| ranges::parse(text, count))
                 .unwrap_or_default(),
@@ -36,7 +45,10 @@ impl fmt::Display for Offer {
         let words = [
             self.limit.map(|limit| format!("limit={limit}")),
             (!self.declined.is_empty()).then(|| format!("declined={}", Ranges(&self.declined))),
-            self.is_unfit.then(|| "unfit".to_owned()),
+            STANDINGS
+                .into_iter()
+                .find(|(it, _)| *it == self.standing)
+                .map(|(_, name)| name.to_owned()),
         ];
         f.write_str(&Vec::from_iter(words.into_iter().flatten()).join(" "))
     }
@@ -48,7 +60,7 @@ mod tests {
 
     #[test]
     fn the_text_is_as_documented_and_other_text_restricts_nothing() {
-        for text in ["", "unfit", "limit=12", "limit=0 declined=1-3,7 unfit"] {
+        for text in ["", "probation", "limit=12", "limit=0 declined=1-3,7 unfit"] {
             assert_eq!(Offer::parse(text.as_bytes(), 8).to_string(), text);
         }
         for text in [&b"limit=-1 declined=x unfitting"[..], b"\xff"] {

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use zk_recipes_core::recipe::Standing;
+
 use crate::assign::assign;
 use crate::layout::millis;
 use crate::offer::Offer;
@@ -59,11 +61,8 @@ pub(crate) fn revise(
         |plan: &Plan| plan.shards.difference(&on_loan).chain(&plan.lent).copied().collect();
     let before: Vec<BTreeSet<u32>> =
         members.keys().map(|id| old.get(*id).map(at_home).unwrap_or_default()).collect();
-    let is_anyone_fit = members.values().any(|(_, offer)| !offer.is_unfit);
-    let limit = |(_, offer): &(Duration, &Offer)| {
-        if offer.is_unfit && is_anyone_fit { 0 } else { offer.limit.unwrap_or(usize::MAX) }
-    };
-    let limits = Vec::from_iter(members.values().map(limit));
+    let limits =
+        Vec::from_iter(members.values().map(|(_, offer)| offer.limit.unwrap_or(usize::MAX)));
     let homes = assign(pool, &Vec::from_iter(&before), &limits);
     let plan =
         |(shards, (grace, _)): (_, &(_, _))| Plan { shards, grace: *grace, ..Plan::default() };
@@ -78,14 +77,23 @@ pub(crate) fn revise(
 fn lend(plans: &mut [Plan], old: &Plans, members: &Members, limits: &[usize]) {
     let offers = Vec::from_iter(members.values().map(|(_, offer)| *offer));
     let before = Vec::from_iter(members.keys().map(|id| old.get(*id)));
-    let declined = offers.iter().zip(&*plans).enumerate().flat_map(|(home, (offer, plan))| {
-        offer.declined.intersection(&plan.shards).map(move |shard| (home, *shard))
-    });
-    for (home, shard) in Vec::from_iter(declined) {
+    // If most are on probation, the trouble was the cluster's, and the few others must not get everything.
+    let fit = offers.iter().filter(|offer| offer.standing == Standing::Fit).count();
+    let on_probation =
+        offers.iter().filter(|offer| offer.standing == Standing::OnProbation).count();
+    let needed = if on_probation > fit { Standing::OnProbation } else { Standing::Fit };
+    let declines = |member: usize, shard: u32| {
+        offers[member].standing < needed || offers[member].declined.contains(&shard)
+    };
+    let at_home = plans
+        .iter()
+        .enumerate()
+        .flat_map(|(home, plan)| plan.shards.iter().map(move |shard| (home, *shard)));
+    for (home, shard) in Vec::from_iter(at_home.filter(|(home, shard)| declines(*home, *shard))) {
         // It stays where it is if it can, and also if everyone declines it.
         let preference = |member: &usize| {
             let had_it = before[*member].is_some_and(|plan| plan.shards.contains(&shard));
-            (offers[*member].declined.contains(&shard), !had_it, plans[*member].shards.len())
+            (declines(*member, shard), !had_it, plans[*member].shards.len())
         };
         let has_room =
             |member: &usize| *member == home || plans[*member].shards.len() < limits[*member];
@@ -144,6 +152,22 @@ mod tests {
         assert_eq!(plan.to_string(), "shards=0-2,7,9-10 grace=5000 away");
         for text in [&b"hello"[..], b"shards=x", b"shards=1-", b"grace=-1", b"\xff"] {
             assert_eq!(Plan::parse(text, 11), None);
+        }
+    }
+
+    #[test]
+    fn the_unfit_lend_their_shards_and_so_do_those_on_probation_unless_they_are_most() {
+        use Standing::{Fit, OnProbation, Unfit};
+        for (standings, expected) in [
+            ([Fit, Unfit, Unfit], [6, 0, 0]),
+            ([Fit, Fit, OnProbation], [3, 3, 0]),
+            ([Fit, OnProbation, OnProbation], [2, 2, 2]),
+            ([Unfit, OnProbation, OnProbation], [0, 3, 3]),
+        ] {
+            let offers = standings.map(|standing| Offer { standing, ..Offer::default() });
+            let members = IDS.into_iter().zip(offers.iter().map(|offer| (Duration::ZERO, offer)));
+            let plans = revise(6, &Plans::new(), &members.collect(), |_| false);
+            assert_eq!(Vec::from_iter(plans.values().map(|plan| plan.shards.len())), expected);
         }
     }
 

@@ -11,13 +11,13 @@ use futures_util::future::{OptionFuture, try_join};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tracing::{debug, warn};
 use zk_recipes_core::recipe::{HoldOptions, Instant, Session, now, run_again, sleep, unless};
-use zk_recipes_core::{ErrorKind, Hold, Node, Outcome, Result, Transaction, path};
+use zk_recipes_core::{Error, ErrorKind, Hold, Node, Outcome, Result, Transaction, path};
 use zk_recipes_lock::Mutex;
 
 use crate::Shards;
 use crate::layout::Presence;
 use crate::offer::Offer;
-use crate::plan::{Plan, Plans, revise};
+use crate::plan::{Members, Plan, Plans, revise};
 
 /// How many plans are read at a time.
 const IN_FLIGHT: usize = 64;
@@ -44,19 +44,42 @@ pub(crate) async fn take_turns(shards: &Shards, id: &str) -> Result<Infallible> 
     shards.client.on_live_session(turn).await
 }
 
-/// The czxid and the offer of the member's node that is called `name`. One that cannot be read offers all.
-async fn read_offer(
-    session: &Session,
-    folder: &str,
-    name: String,
-    count: u32,
-) -> Result<(String, (i64, Offer))> {
-    let read = session.client().get(&path::join(folder, &name)).await;
-    let node = unless(ErrorKind::NotAuthorized, unless(ErrorKind::NoNode, read))?.flatten();
-    Ok((
-        name,
-        node.map(|node| (node.stat.czxid, Offer::parse(&node.value, count))).unwrap_or_default(),
-    ))
+/// The members' offers by their ids, each with the czxid of the node that it was read from.
+#[derive(Default)]
+struct Offers(BTreeMap<String, (i64, Offer)>);
+
+impl Offers {
+    /// Reads the members' nodes that are called `names`. A member that changes its offer has two nodes for a
+    /// moment, and the newer counts. If a node cannot be read, its member's last offer stands.
+    async fn read(&mut self, session: &Session, shards: &Shards, names: Vec<String>) -> Result<()> {
+        let read = |name: String| async move {
+            let read = session.client().get(&path::join(&shards.layout.members(), &name)).await;
+            Ok::<_, Error>((
+                name,
+                unless(ErrorKind::NotAuthorized, unless(ErrorKind::NoNode, read))?,
+            ))
+        };
+        let mut reads = stream::iter(names).map(read).buffered(IN_FLIGHT);
+        while let Some((name, node)) = reads.try_next().await? {
+            let Some(member) = Presence::parse(&name) else { continue };
+            let known = self.0.entry(member.id.to_owned()).or_default();
+            if let Some(node) = node.flatten().filter(|node| node.stat.czxid > known.0) {
+                *known = (node.stat.czxid, Offer::parse(&node.value, shards.count));
+            }
+        }
+        Ok(())
+    }
+
+    /// The members whose nodes are called `names`. It forgets all others.
+    fn of<'a>(&'a mut self, names: &'a BTreeSet<String>) -> Members<'a> {
+        let present = names.iter().filter_map(|name| Presence::parse(name));
+        let graces = BTreeMap::from_iter(present.map(|member| (member.id, member.grace)));
+        self.0.retain(|id, _| graces.contains_key(id.as_str()));
+        graces
+            .into_iter()
+            .filter_map(|(id, grace)| Some((id, (grace, &self.0.get(id)?.1))))
+            .collect()
+    }
 }
 
 struct Planner<'a> {
@@ -75,7 +98,7 @@ impl Planner<'_> {
         let mut unread =
             BTreeSet::from_iter(unless(ErrorKind::NoNode, folder)?.unwrap_or_default());
         let (members_path, mut names) = (layout.members(), BTreeSet::new());
-        let mut offers = BTreeMap::new();
+        let mut offers = Offers::default();
         loop {
             let changed = session.wait_for_children(&members_path, |listed| {
                 Some(BTreeSet::from_iter(listed.iter().cloned())).filter(|listed| *listed != names)
@@ -90,20 +113,11 @@ impl Planner<'_> {
             let newcomers = listed.difference(&names).filter_map(|name| Presence::parse(name));
             unread.extend(newcomers.map(|member| member.id.to_owned()));
             let new_nodes = Vec::from_iter(listed.difference(&names).cloned());
-            let reads = stream::iter(new_nodes)
-                .map(|name| read_offer(session, &members_path, name, *count));
-            let reads = reads.buffered(IN_FLIGHT).try_collect::<Vec<_>>();
-            offers.extend(try_join(reads, self.read(std::mem::take(&mut unread))).await?.0);
-            offers.retain(|name, _| listed.contains(name));
+            let plans = std::mem::take(&mut unread);
+            try_join(offers.read(session, self.shards, new_nodes), self.read(plans)).await?;
             names = listed;
 
-            // A member that changes its offer has two nodes for a moment, and the newer counts.
-            let mut nodes = Vec::from_iter(offers.iter());
-            nodes.sort_by_key(|(_, (czxid, _))| *czxid);
-            let members = nodes.into_iter().filter_map(|(name, (_, offer))| {
-                Presence::parse(name).map(|member| (member.id, (member.grace, offer)))
-            });
-            let members = members.collect();
+            let members = offers.of(&names);
             let time = now(client);
             let is_overdue = |id: &str| self.due.get(id).is_some_and(|due| *due <= time);
             let new = revise(*count, &self.plans, &members, is_overdue);

@@ -104,7 +104,7 @@ impl Shards {
     /// block. It returns `()` or `Result<(), WorkError>`: see [`WorkOutput`].
     ///
     /// Work that ends before it is asked to is started again with a new token, after a pause of about
-    /// 100 ms. Errors and panics in a row make that grow to 10 s. A shard whose work keeps failing within 10 s is
+    /// 100 ms. Errors and panics in a row make that grow to 10 s. A shard whose work keeps failing within 75 s is
     /// [lent to another member](crate#what-shards-promise).
     ///
     /// The member runs in the background from the first poll, so a future that is not polled holds nobody up.

@@ -12,7 +12,9 @@ use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
-use zk_recipes_core::recipe::{HoldOptions, OwnedNode, backoff, now, report, sleep, unless};
+use zk_recipes_core::recipe::{
+    HoldOptions, OwnedNode, StepBack, backoff, now, report, sleep, unless,
+};
 use zk_recipes_core::{Error, ErrorKind, Hold, LossReason, Result};
 use zk_recipes_lock::Mutex;
 
@@ -20,7 +22,7 @@ use crate::stepping_back::Verdict;
 use crate::{Shard, Shards, WorkEnd, WorkError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Also the length of a run after which earlier failures are forgotten.
+/// Also the length of a run after which the pauses start afresh.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(crate) type Work =
@@ -62,7 +64,7 @@ impl Slot {
                     _no_room = None;
                     let began = now(client);
                     let lasts = async {
-                        sleep(client, LONGEST_PAUSE).await;
+                        sleep(client, StepBack::LONGEST_FAILURE).await;
                         judge(Verdict::Works);
                         pending().await
                     };
@@ -76,30 +78,32 @@ impl Slot {
                     // A release that an outage leaves unconfirmed carries on, and ends no membership.
                     let released = unless(ErrorKind::OutcomeUnknown, guard.release().await);
                     unless(ErrorKind::HoldLost, released)?;
+                    let has_failed = matches!(end, WorkEnd::Failed(_) | WorkEnd::Panicked(_));
+                    if !has_failed || ended - began >= LONGEST_PAUSE {
+                        pauses.reset();
+                    }
                     match end {
                         WorkEnd::Lost(reason @ LossReason::NodeUnreadable) => {
                             let error = Error::new(ErrorKind::NotAuthorized, "own", lock.path());
                             return Err(error.caused_by(reason));
                         }
-                        WorkEnd::Failed(_) | WorkEnd::Panicked(_)
-                            if ended - began < LONGEST_PAUSE =>
-                        {
+                        _ if has_failed && ended - began < StepBack::LONGEST_FAILURE => {
                             match failing_since {
                                 None => failing_since = Some(began),
                                 Some(since) if ended - since >= session_timeout / 4 => {
                                     failing_since = None;
                                     judge(Verdict::Fails(ended - since));
+                                    // The planner needs a moment, and a run that has begun would have to drain.
+                                    self.unless_draining(sleep(client, session_timeout / 20)).await;
                                 }
                                 Some(_) => {}
                             }
                         }
-                        end => {
-                            if matches!(end, WorkEnd::Finished) {
-                                judge(Verdict::Works);
-                            }
-                            pauses.reset();
+                        WorkEnd::Finished => {
                             failing_since = None;
+                            judge(Verdict::Works);
                         }
+                        _ => failing_since = None,
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::TooLarge => {

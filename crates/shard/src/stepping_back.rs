@@ -8,13 +8,13 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 use zk_recipes_core::Client;
-use zk_recipes_core::recipe::{Instant, StepBack, now, sleep};
+use zk_recipes_core::recipe::{Instant, Standing, StepBack, now, sleep, standing_after};
 
 use crate::Shards;
 use crate::offer::Offer;
 
 /// A shard's failures are forgotten if no more come for this long after its pause.
-const MEMORY: Duration = Duration::from_secs(60);
+const MEMORY: Duration = StepBack::LONGEST_FAILURE.saturating_mul(3);
 
 /// What a slot has found out about its work.
 pub(crate) enum Verdict {
@@ -24,11 +24,10 @@ pub(crate) enum Verdict {
 }
 
 pub(crate) async fn while_unfit(client: &Client, offer: &watch::Sender<Offer>) -> Infallible {
+    let mut standing = Standing::Fit;
     loop {
-        client.unfit().await;
-        offer.send_modify(|offer| offer.is_unfit = true);
-        client.fit().await;
-        offer.send_modify(|offer| offer.is_unfit = false);
+        standing = standing_after(client, standing).await;
+        offer.send_modify(|offer| offer.standing = standing);
     }
 }
 

@@ -139,6 +139,53 @@ async fn a_late_removal_spares_a_barrier_that_is_set_again() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_latecomer_that_leaves_last_spares_the_next_round() -> Result<()> {
+    for request in 1..=6 {
+        let sim = Simulation::start()?;
+        let ((_, client), (process, late)) =
+            (connect(&sim, "members").await?, connect(&sim, "late").await?);
+        let barrier = DoubleBarrier::new(&client, "/round", 1);
+        let first = barrier.enter().await?;
+        let latecomer = DoubleBarrier::new(&late, "/round", 1).enter().await?;
+        drop(first);
+        sleep(10 * MILLI).await;
+        process.link().delay(5 * MILLI);
+        process.spawn(latecomer.leave());
+        stall_at_request(&process, request, &process.link()).await;
+
+        let _next = barrier.enter().await?;
+        let ready = czxid(&sim, "/round/ready");
+        process.link().heal();
+        sleep(T / 10).await;
+        assert!(ready.is_some() && czxid(&sim, "/round/ready") == ready, "request {request}");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_late_create_of_a_dropped_member_does_not_count_beside_its_successor() -> Result<()> {
+    // Only the follower that serves the observer shares a session with it, so each is given a turn.
+    for follower in 0..2 {
+        let sim = Simulation::builder().observers(1).start()?;
+        let observer = sim.servers().remove(3);
+        let (process, client) = connect_to(&sim, "member", &observer).await?;
+        client.create("/round", "").await?;
+        let barrier = DoubleBarrier::new(&client, "/round", 2);
+        observer.peer_link().stall();
+        assert!(timeout(10 * MILLI, barrier.enter()).await.is_err());
+        process.link().cut();
+        sim.link(&process, &sim.followers()[follower]).heal();
+        let release = async {
+            sleep(T / 10).await;
+            observer.peer_link().heal();
+        };
+        let (entered, ()) = tokio::join!(timeout(T, barrier.enter()), release);
+        assert!(entered.is_err(), "it has passed a barrier for two alone");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn late_requests_to_clear_a_stale_round_spare_the_next() -> Result<()> {
     let steps = (1..=7).flat_map(|one| (1..=7).map(move |other| (Version::V3_9, [one, other])));
     for (version, requests) in steps.chain((1..=7).map(|one| (Version::V3_4, [one, 1]))) {

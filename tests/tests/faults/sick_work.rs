@@ -122,6 +122,49 @@ async fn a_member_whose_work_fails_keeps_trying_alone_and_steps_back_for_others(
 }
 
 #[tokio::test(start_paused = true)]
+async fn work_that_fails_only_after_a_timeout_is_lent_too() -> Result<()> {
+    let (sim, fleet) = (Simulation::start()?, Fleet::default());
+    let ((failing, sick), (other, healthy)) =
+        (connect(&sim, "sick").await?, connect(&sim, "healthy").await?);
+    let time_out = async |_| {
+        sleep(3 * T).await;
+        Err(WorkError::from("the database does not answer"))
+    };
+    failing.spawn(async move { Shards::new(&sick, "/shards", 8).run("sick", time_out).await });
+    other.spawn(fleet.member(&healthy, 8, |_| false));
+    within(7 * T, "the healthy has all", || fleet.working_on("healthy") == 8).await;
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn pauses_of_the_whole_cluster_move_no_shard_and_make_nobody_step_aside() -> Result<()> {
+    let (sim, fleet, mut clients) = (Simulation::start()?, Fleet::default(), Vec::new());
+    for name in ["a", "b", "c"] {
+        let (process, client) = connect(&sim, name).await?;
+        process.spawn(fleet.member(&client, 9, |_| false));
+        let busy = client.clone();
+        process.spawn(async move {
+            loop {
+                let _ = busy.sync().await;
+                sleep(10 * MILLI).await;
+            }
+        });
+        clients.push(client);
+    }
+    sleep(T).await;
+    let (before, leader) = (fleet.tries(), sim.leader().unwrap());
+    for _ in 0..4 {
+        leader.freeze();
+        sleep(T * 3 / 10).await;
+        leader.thaw();
+        sleep(T).await;
+    }
+    assert_eq!(fleet.tries(), before);
+    assert!(clients.iter().all(|client| client.health().problem.is_none()));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shard_that_fails_everywhere_moves_no_other() -> Result<()> {
     let (sim, fleet) = (Simulation::start()?, Fleet::default());
     for name in ["a", "b", "c"] {

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use super::{Session, promptly};
 use crate::client::{Client, Scope};
 use crate::session::Standing;
-use crate::types::{Error, Result, run_again};
+use crate::types::{Result, run_again};
 
 /// What an attempt does if the place is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,9 @@ impl<S: Scope> Client<S> {
     ///
     /// - The attempt goes on whether or not this future is polled. What it wins is dropped unless it is
     ///   fetched within half a session timeout, and it then starts again at the next poll.
-    /// - It is dropped when the client becomes [unfit](Self::unfit). Until the client has shown that it is fit
-    ///   again, it only tries now and then for a place that is free.
+    /// - It is dropped when the client becomes [unfit](Standing::Unfit): when it has won a place and cannot prove a
+    ///   lease for a session timeout, or its link is plainly too slow or narrow. Until the client is fit again, it
+    ///   only tries now and then for a place that is free.
     ///
     /// Dropping this future drops the attempt. `operation` and `path` name it in errors and in the log.
     pub async fn contend<T, F>(
@@ -48,7 +49,7 @@ impl<S: Scope> Client<S> {
                 return Ok(won);
             }
             let pause = self.config().settings.session_timeout / 4;
-            Box::pin(self.runtime().timeout(pause, self.fit())).await;
+            Box::pin(self.runtime().timeout(pause, self.status().reaches(Standing::Fit))).await;
         }
     }
 
@@ -73,17 +74,6 @@ impl<S: Scope> Client<S> {
             cause = self.status().falls_below(Standing::OnProbation) => Err(cause.during(operation, path)),
             outcome = promptly(self, operation, path, trying) => outcome,
         }
-    }
-
-    /// For recipes: waits until the client has stepped aside from all lines, and gives the cause. It does so when
-    /// it has won a place and cannot prove a lease for a session timeout, or when its requests keep stalling.
-    pub async fn unfit(&self) -> Error {
-        self.status().falls_below(Standing::Fit).await
-    }
-
-    /// For recipes: waits until the client is not [`unfit`](Self::unfit), or has closed.
-    pub async fn fit(&self) {
-        self.status().reaches(Standing::Fit).await;
     }
 
     async fn contend_once<T, F>(

@@ -69,7 +69,7 @@ impl<K> Guard<K> {
     /// - [`HoldLost`](ErrorKind::HoldLost) if a node that was being watched has been deleted. It
     ///   is marked to [run the attempt again](crate::recipe::run_again).
     /// - [`Unavailable`](ErrorKind::Unavailable) if no lease can be proved for a session timeout. The attempt
-    ///   is run again once the client is [fit](crate::Client::fit).
+    ///   is run again once the client has one.
     /// - [`SessionLost`](ErrorKind::SessionLost) or [`Closed`](ErrorKind::Closed).
     /// - [`InvalidInput`](ErrorKind::InvalidInput) unless there are nodes, all of one session.
     pub async fn confirm(nodes: impl Into<Vec<OwnedNode>>, options: HoldOptions) -> Result<Self> {

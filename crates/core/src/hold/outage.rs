@@ -59,7 +59,7 @@ pub async fn confirm_removal(
 ///
 /// Once `attempt` has been dropped: [`Timeout`](ErrorKind::Timeout) if ZooKeeper answers, so that the wait
 /// was for a rival, and [`Unavailable`](ErrorKind::Unavailable) if it does not, or if the client is
-/// [unfit](Client::unfit). When a link has just
+/// not [fit](Standing::Fit). When a link has just
 /// fallen silent, telling them apart can add up to a second to a `limit` of under two seconds.
 pub async fn within<T>(
     client: &Client<impl Scope>,

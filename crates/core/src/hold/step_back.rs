@@ -10,7 +10,7 @@ const FIRST_FACTOR: u32 = 4;
 const LARGEST_FACTOR: u32 = 16;
 
 /// Growing pauses for a participant whose work keeps failing. From the third on, the others have its place
-/// for over nine tenths of the time, however long the work takes to fail.
+/// for over nine tenths of the time.
 #[derive(Debug)]
 pub struct StepBack {
     problems: Problems,
@@ -20,6 +20,10 @@ pub struct StepBack {
 }
 
 impl StepBack {
+    /// Work that has run for this long counts as sound, even if it fails later. That leaves room for the usual
+    /// timeouts of a connection to something that does not answer.
+    pub const LONGEST_FAILURE: Duration = Duration::from_secs(75);
+
     /// `text` is [reported](crate::recipe::report) from the first pause until the next [`reset`](Self::reset).
     pub fn new(client: &Client<impl Scope>, text: String) -> Self {
         Self { problems: client.status().problems.clone(), text, streak: None }

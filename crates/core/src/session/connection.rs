@@ -197,10 +197,11 @@ impl ConnectionInfo {
         lock(&self.answered_at).is_some_and(|at| self.session.runtime.now() - at < period)
     }
 
-    /// Whether a request has gone unanswered for about as long as a server may be silent.
+    /// For a connection that has ended: whether its link was too narrow for a request. A server that pauses does
+    /// not look like that, since it was quick before, and is left after a quarter of the session timeout.
     pub(super) fn is_stalled(&self) -> bool {
-        lock(&self.waiting_since)
-            .is_some_and(|sent| self.session.runtime.now() - sent > self.session.timeout / 5)
+        let limit = self.session.timeout / if self.slowness().is_some() { 5 } else { 2 };
+        lock(&self.waiting_since).is_some_and(|sent| self.session.runtime.now() - sent >= limit)
     }
 
     /// Says so if its server has been throttling it.

@@ -16,19 +16,22 @@ use crate::types::SessionId;
 /// the others nine tenths of the time. A client that has been fit for as long starts afresh.
 const FIRST_PROBATION: u32 = 12;
 const LONGEST_PROBATION: u32 = 24;
-/// One stall is any outage. Two within this time are the link's doing.
+/// One stall may be one huge reply. Two within this time are a habit.
 const BETWEEN_STALLS: u32 = 6;
 
 /// One stretch of a lease without a lapse.
 pub(super) type Stretch = (SessionId, Epoch);
 
-/// What a client may ask for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
-    /// Nothing.
+/// What a client may ask for, by how well it has kept its lease lately. See
+/// [`Client::contend`](crate::Client::contend).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// Nothing, since it cannot prove a lease.
     Unfit,
-    /// A place that is free.
+    /// A place that is free. It has a lease, but has been unfit again and again.
     OnProbation,
+    /// A place in any line.
+    #[default]
     Fit,
 }
 

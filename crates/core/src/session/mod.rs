@@ -38,7 +38,7 @@ use std::time::Duration;
 pub(crate) use self::connection::{Connection, PendingReply, Priority};
 pub(crate) use self::ensemble::Members;
 pub(crate) use self::fault::{Answer, Fault};
-pub(crate) use self::fitness::Standing;
+pub use self::fitness::Standing;
 pub(crate) use self::lease::Epoch;
 pub use self::locals::Local;
 pub(crate) use self::locals::Locals;

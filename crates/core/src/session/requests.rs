@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::connection::Listener;
 use super::fault::TTL_HINT;
 use super::trigger::PersistentWatch;
-use super::{Answer, Connection, Fault, Priority, Trigger};
+use super::{Answer, Connection, Fault, Priority, Trigger, large_write};
 use crate::transport::{Read, Request, Response, ServerVersion, WatchId, Write};
 use crate::types::{Acl, AuthId, CreateMode, ErrorKind, Node, Outcome, Permission, Stat};
 
@@ -124,6 +124,8 @@ impl Connection {
     /// A leader with local sessions takes a session that has ended for another server's local one, and accepts
     /// its writes, so a late delete would remove the node of the path's next owner. But no leader accepts an
     /// ephemeral create from such a session. So the transaction makes the node once more, and deletes it again.
+    ///
+    /// It goes without that check if the server refuses the create, or if it needs a session of its own.
     pub(crate) async fn commit_while_alive(
         &self,
         priority: Priority,
@@ -131,18 +133,19 @@ impl Connection {
         path: &str,
     ) -> Answer<Vec<Outcome>> {
         self.check_steps(writes)?;
-        let send = |writes| self.send(priority, Request::Multi(writes));
         // Servers that check ACLs for events tell nobody of a node that nobody may read.
         let (mode, acl) =
             (CreateMode::Ephemeral, vec![Acl::new(Permission::NONE, AuthId::anyone())]);
         let create = Write::Create { path: path.to_owned(), data: Bytes::new(), mode, acl };
         let checked =
             [writes, &[create, Write::Delete { path: path.to_owned(), version: None }]].concat();
+        let plain = Request::Multi(writes.to_vec());
         // ZooKeeper 3.4 has no local sessions.
         if self.version > ServerVersion::V3_4
+            && !large_write::is_large(self, &plain)
             && Request::multi_size(&checked) <= self.session.settings.max_request_size
         {
-            match committed(send(checked).await) {
+            match committed(self.send(priority, Request::Multi(checked)).await) {
                 // A full quota or a new ACL forbids the create, and the node must not stay for that.
                 Err(Fault::Refused(error)) if error.failed_step() >= Some(writes.len()) => {}
                 answer => {
@@ -151,7 +154,7 @@ impl Connection {
                 }
             }
         }
-        committed(send(writes.to_vec()).await)
+        committed(self.send(priority, plain).await)
     }
 
     /// Refuses a transaction that this server cannot read.

@@ -176,6 +176,10 @@ impl Status {
         connection.throttling().or_else(|| connection.slowness())
     }
 
+    pub(crate) fn standing(&self) -> Standing {
+        self.current().fitness.standing()
+    }
+
     /// If the client's standing is lower than `needed`, the error that says why. A closed client has other errors.
     pub(crate) fn lacks(&self, needed: Standing) -> Option<Error> {
         let current = self.current();

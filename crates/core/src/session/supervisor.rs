@@ -3,6 +3,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::{BoxFuture, join};
 use tokio_util::sync::CancellationToken;
@@ -11,7 +12,8 @@ use tracing::warn;
 use super::connector::{Connector, NewSession, close_session};
 use super::orphan::LAST_CHANCE;
 use super::{
-    Answer, Connection, Fault, Priority, Role, SessionState, Settings, Status, ensemble, heartbeat,
+    Answer, Connection, Fault, Priority, Role, SessionState, Settings, Standing, Status, ensemble,
+    heartbeat,
 };
 use crate::transport::Request;
 use crate::types::{ConnectionState, Error, ErrorKind, LossReason, Result};
@@ -132,6 +134,11 @@ impl SupervisorTask {
             self.send_heartbeats(&connection).await;
             self.status.set_disconnected(ConnectionState::Suspended);
             if connection.is_stalled() {
+                // It has stepped aside, but its deletes may not get through either. Only expiry then frees its places.
+                if self.status.standing() == Standing::Unfit && session.has_contended.load(Relaxed)
+                {
+                    let _ = session.end.set(LossReason::SessionExpired);
+                }
                 self.status.note_stall(&session);
             }
             // A connection that keeps failing at once must not be opened again in a tight loop.

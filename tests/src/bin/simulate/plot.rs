@@ -13,7 +13,7 @@ use crate::faults::Faults;
 use crate::holds::{LEDGER, check_ledger};
 use crate::run::{Phase, Report, Run, Settings};
 use crate::scenarios::{self, PATIENT, Scenario};
-use crate::worker::Machine;
+use crate::worker::{HOMES, Machine};
 
 pub fn play(seed: u64, options: &Options) -> Report {
     fastrand::seed(seed);
@@ -80,7 +80,7 @@ async fn drive(run: &Arc<Run>, scenarios: &[Arc<dyn Scenario>], faults: &mut Fau
     }
 
     enter(run, Phase::Stopped, "the workers drop their recipes");
-    eventually(run, || check_leftovers(run)).await.context("left behind")?;
+    eventually(run, || check_leftovers(run, &faults.machines)).await.context("left behind")?;
     faults.machines.iter().for_each(|machine| machine.close());
     let closed = || {
         let sessions = run.sim.tree().sessions();
@@ -97,14 +97,18 @@ fn enter(run: &Run, phase: Phase, line: &str) {
     run.bell.notify_waiters();
 }
 
-fn check_leftovers(run: &Run) -> Result<()> {
+fn check_leftovers(run: &Run, machines: &[Arc<Machine>]) -> Result<()> {
     let tree = run.sim.tree();
     let is_ephemeral = |path: &&str| tree.get(path).is_some_and(|it| it.stat.ephemeral_owner != 0);
     let nodes: Vec<_> = tree.paths().filter(is_ephemeral).collect();
     ensure!(nodes.is_empty(), "the nodes {nodes:?}");
     let is_empty_container =
         |path: &&str| tree.is_container(path) && tree.children(path).is_empty();
-    let containers: Vec<_> = tree.paths().filter(is_empty_container).collect();
+    // A process that dies between a container's create and its child's leaves it to the path's next user.
+    let has_user = |path: &&str| {
+        !path.starts_with(HOMES) || machines.iter().any(|it| path.starts_with(&it.home))
+    };
+    let containers: Vec<_> = tree.paths().filter(is_empty_container).filter(has_user).collect();
     ensure!(containers.is_empty(), "the containers {containers:?}");
     let watches = run.sim.watches();
     ensure!(watches.is_empty() || !run.has_new_servers(), "watches on {watches:?}");

@@ -21,12 +21,16 @@ use crate::holds::{Claim, LEDGER};
 use crate::run::{Phase, Run, one_in, pick};
 use crate::scenarios::Scenario;
 
+pub const HOMES: &str = "/home-";
+
 /// A write with this in it goes on a session of its own.
 static LARGE_VALUE: [u8; 70_000] = [0; 70_000];
 
 /// What the driver of a run knows of a worker, which may not have connected yet.
 pub struct Machine {
     pub process: Process,
+    /// A path that no other process uses, not even a later one by the same name.
+    pub home: String,
     /// The steps that have yet to succeed after healing.
     owed: Mutex<Vec<&'static str>>,
     client: Mutex<Option<Client>>,
@@ -51,6 +55,7 @@ impl Machine {
     pub fn boot(run: &Arc<Run>, name: &str, scenarios: &[Arc<dyn Scenario>]) -> Arc<Self> {
         let machine = Arc::new(Self {
             process: run.sim.process(name),
+            home: format!("{HOMES}{}", fastrand::u64(..)),
             owed: Mutex::new(vec!["connect"]),
             client: Mutex::default(),
             is_closing: AtomicBool::new(false),
@@ -120,6 +125,10 @@ impl Machine {
 impl Worker {
     pub fn name(&self) -> &str {
         self.machine.name()
+    }
+
+    pub fn home(&self) -> &str {
+        &self.machine.home
     }
 
     pub fn process(&self) -> &Process {

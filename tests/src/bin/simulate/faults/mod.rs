@@ -243,7 +243,10 @@ impl Faults {
     /// Deletes an ephemeral node whose name is unique, so that a late delete cannot hit its successor.
     fn delete_node(&self) -> Option<String> {
         let (tree, operator) = (self.run.sim.tree(), self.run.sim.process("operator"));
-        let paths: Vec<_> = tree.paths().filter(|path| path.contains("/_c_")).collect();
+        // Two callers inside the mutex of Curator's semaphore wait for each other, even if both are Java's.
+        let is_gate = |path: &str| self.run.settings.has_java && path.contains("/locks/");
+        let paths: Vec<_> =
+            tree.paths().filter(|path| path.contains("/_c_") && !is_gate(path)).collect();
         let path = fastrand::choice(paths)?.to_owned();
         self.run.holds.excuse_node(&path);
         let (builder, target) = (operator.builder(), path.clone());

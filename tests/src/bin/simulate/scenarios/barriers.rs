@@ -114,7 +114,7 @@ impl Scenario for Double {
         worker.keep("double barrier", &self, Self::round);
         if one_in(2) {
             // A killed process does count until its session expires, so its successor needs another path.
-            let path = Arc::new(format!("/alone/{}", fastrand::u64(..)));
+            let path = Arc::new(format!("{}/alone", worker.home()));
             worker.keep("lone barrier", &path, Self::wait_alone);
         }
     }

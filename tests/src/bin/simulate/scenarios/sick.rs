@@ -29,7 +29,7 @@ pub const PATIENT: &str = "w0";
 const SHARDS: u32 = 5;
 
 /// These are in session timeouts.
-const LONGEST_DISUSE: u32 = 5;
+const LONGEST_DISUSE: u32 = 6;
 const SETTLING: u32 = 12;
 const MEASURED: u32 = 16;
 
@@ -53,7 +53,8 @@ pub enum Place {
 enum Sickness {
     /// With this round trip, in session timeouts.
     SlowLink(f64),
-    NarrowLink(u64),
+    /// That carries this many bytes in a session timeout.
+    NarrowLink(f64),
     RequestsStall,
     RepliesStall,
     /// It stops polling a future after this many polls.
@@ -75,7 +76,7 @@ impl Contest {
         let sickness = match fastrand::u8(..10) {
             _ if runs_work && one_in(3) => Sickness::WorkFails(pick([0.0, 0.01, 0.2])),
             0..4 => Sickness::SlowLink(0.08 + fastrand::f64() * 0.2),
-            4 => Sickness::NarrowLink(pick([30, 100, 300])),
+            4 => Sickness::NarrowLink(pick([500.0, 1000.0, 3000.0])),
             5 => Sickness::RequestsStall,
             6 => Sickness::RepliesStall,
             _ => Sickness::Unpolled(fastrand::u32(1..6)),
@@ -92,7 +93,9 @@ impl Contest {
         let (link, timeout) = (patient.process().link(), patient.run.settings.session_timeout);
         match self.sickness {
             Sickness::SlowLink(round_trip) => link.delay(timeout.mul_f64(round_trip / 2.0)),
-            Sickness::NarrowLink(rate) => link.limit_bandwidth(rate),
+            Sickness::NarrowLink(bytes) => {
+                link.limit_bandwidth((bytes / timeout.as_secs_f64()) as u64)
+            }
             Sickness::RequestsStall => link.stall(),
             Sickness::RepliesStall => link.reversed().stall(),
             Sickness::Unpolled(_) | Sickness::WorkFails(_) => {}
