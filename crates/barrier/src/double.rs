@@ -7,7 +7,7 @@ use std::future::{pending, ready};
 use std::time::Duration;
 
 use futures_util::future::try_join3;
-use zk_recipes_core::recipe::{Session, promptly, sleep, unless, within};
+use zk_recipes_core::recipe::{Session, sleep, unless, unless_unreachable, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Stat, path};
 
 use crate::Entered;
@@ -125,7 +125,8 @@ impl DoubleBarrier {
     pub async fn enter_timeout(&self, limit: Duration) -> Result<Entered> {
         let Round { client, path } = &self.round;
         if limit.is_zero() {
-            return promptly(client, "enter", path, self.enter_or(WhenTooFew::GiveUp)).await;
+            return unless_unreachable(client, "enter", path, self.enter_or(WhenTooFew::GiveUp))
+                .await;
         }
         within(client, limit, "enter", path, self.enter()).await
     }
@@ -140,7 +141,10 @@ impl DoubleBarrier {
         let mut member = Member::new(round).await;
         loop {
             round.clear_if_finished().await?;
-            let session = round.client.on_live_session(|session| ready(Ok(session))).await?;
+            let session = round
+                .client
+                .on_live_session("enter", &round.path, |session| ready(Ok(session)))
+                .await?;
             let entered = self.enter_on(&session, &mut member, too_few).await;
             match unless(ErrorKind::SessionLost, entered)?.flatten() {
                 Some(began) => {

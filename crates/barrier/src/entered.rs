@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use zk_recipes_core::recipe::{Fired, Session, Trigger, promptly, unless, within};
+use zk_recipes_core::recipe::{Fired, Session, Trigger, unless, unless_unreachable, within};
 use zk_recipes_core::{Error, ErrorKind, Result, Transaction};
 
 use crate::member::Member;
@@ -66,7 +66,7 @@ impl Entered {
     pub async fn leave_timeout(self, limit: Duration) -> Result<()> {
         let Round { client, path } = self.member.round.clone();
         if limit.is_zero() {
-            return promptly(&client, "leave", &path, self.leave_if_last()).await;
+            return unless_unreachable(&client, "leave", &path, self.leave_if_last()).await;
         }
         within(&client, limit, "leave", &path, self.leave()).await
     }
@@ -138,7 +138,7 @@ impl Entered {
             async move { session.client().commit(both).await }
         };
         // If this is not applied, the two are deleted one by one, which only costs the others a listing.
-        let committed = round.client.on_live_session(commit).await;
+        let committed = round.client.on_live_session("leave", &round.path, commit).await;
         let applied = unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::NoNode, committed))?;
         self.member.remove().await?;
         Ok(applied.flatten().is_none().then(BTreeSet::new))

@@ -7,13 +7,14 @@
 //! that was held up between servers may even be applied after that, so the next member takes over the name of
 //! one that was dropped while it waited to enter.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use zk_recipes_core::Result;
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{Local, OwnedNode, Session, local, sleep, spawn};
 
 use crate::round::{Round, new_member_name};
@@ -47,7 +48,7 @@ pub(crate) struct Member {
 impl Member {
     /// A member that has no node yet.
     pub(crate) async fn new(round: &Round) -> Self {
-        let legacy = local(&round.client, &round.path);
+        let legacy: Local<Mutex<Legacy>> = local(&round.client, &round.path);
         let pending = lock(&legacy).removals.clone();
         for done in pending {
             done.cancelled().await;
@@ -104,10 +105,10 @@ impl Member {
         // A create that was cancelled is undone in the background.
         let Round { client, path } = &self.round;
         let after_deletes = |session: Session| async move {
-            session.tidied(path).await;
+            session.flush_deletes(path).await;
             Ok(())
         };
-        client.on_live_session(after_deletes).await?;
+        client.on_live_session("leave", path, after_deletes).await?;
         // Both of those give up when the node's session ends, though the servers may yet revive it.
         if let Some(czxid) = self.round.created(&self.name).await? {
             self.round.delete(&self.name, czxid).await?;
@@ -167,8 +168,4 @@ impl Drop for Removal {
 
 fn is_live(session: &Session) -> bool {
     session.ended().now_or_never().is_none()
-}
-
-fn lock(legacy: &Mutex<Legacy>) -> MutexGuard<'_, Legacy> {
-    legacy.lock().unwrap_or_else(PoisonError::into_inner)
 }

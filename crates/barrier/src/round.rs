@@ -64,7 +64,10 @@ impl Round {
 
     pub(crate) async fn ready(&self) -> Result<Option<Ready>> {
         let get = |session: Session| async move { session.client().get(&self.node(READY)).await };
-        let node = unless(ErrorKind::NoNode, self.client.on_live_session(get).await)?;
+        let node = unless(
+            ErrorKind::NoNode,
+            self.client.on_live_session("use the barrier", &self.path, get).await,
+        )?;
         Ok(node.map(|node| {
             let lowest = std::str::from_utf8(&node.value).unwrap_or_default();
             let lowest = lowest.strip_prefix(LOWEST_LABEL).filter(|name| ends_cleanly(name));
@@ -76,12 +79,19 @@ impl Round {
     pub(crate) async fn created(&self, name: &str) -> Result<Option<i64>> {
         let stat =
             |session: Session| async move { session.client().exists(&self.node(name)).await };
-        Ok(self.client.on_live_session(stat).await?.map(|stat| stat.czxid))
+        Ok(self
+            .client
+            .on_live_session("use the barrier", &self.path, stat)
+            .await?
+            .map(|stat| stat.czxid))
     }
 
     pub(crate) async fn members(&self) -> Result<BTreeSet<String>> {
         let list = |session: Session| async move { session.client().children(&self.path).await };
-        let names = unless(ErrorKind::NoNode, self.client.on_live_session(list).await)?;
+        let names = unless(
+            ErrorKind::NoNode,
+            self.client.on_live_session("use the barrier", &self.path, list).await,
+        )?;
         Ok(names.into_iter().flatten().filter(|name| name != READY).collect())
     }
 
@@ -103,7 +113,7 @@ impl Round {
             let (stat, changed) = session.exists_and_watch(path).await?;
             Ok(stat.map(|stat| (stat.czxid, changed)))
         };
-        self.client.on_live_session(watch).await
+        self.client.on_live_session("use the barrier", &self.path, watch).await
     }
 
     /// Waits until a member is no longer in the round whose `ready` node had the czxid `began`.
@@ -131,7 +141,7 @@ impl Round {
                 gone = session.wait_for_node(member, |stat| stat.is_none().then_some(())) => gone,
             }
         };
-        self.client.on_live_session(wait).await
+        self.client.on_live_session("use the barrier", &self.path, wait).await
     }
 
     pub(crate) async fn until_all_left(&self, names: BTreeSet<String>, began: i64) -> Result<()> {
@@ -147,7 +157,7 @@ impl Round {
             unless(ErrorKind::OutcomeUnknown, deleted)
         };
         // The outcome is unknown only if the session ended first.
-        while self.client.on_live_session(delete).await?.is_none() {}
+        while self.client.on_live_session("use the barrier", &self.path, delete).await?.is_none() {}
         Ok(())
     }
 
@@ -155,7 +165,7 @@ impl Round {
     pub(crate) async fn clear_if_empty(&self) -> Result<()> {
         let Some(ready) = self.created(READY).await? else { return Ok(()) };
         let stat = |session: Session| async move { session.client().exists(&self.path).await };
-        match self.client.on_live_session(stat).await? {
+        match self.client.on_live_session("use the barrier", &self.path, stat).await? {
             Some(parent) if parent.num_children == 1 => self.delete(READY, ready).await,
             _ => Ok(()),
         }

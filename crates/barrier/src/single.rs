@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use zk_recipes_core::recipe::{Session, promptly, unless, within};
+use zk_recipes_core::recipe::{Session, unless, unless_unreachable, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Stat};
 
 use crate::delete::{Parent, delete_node};
@@ -85,7 +85,7 @@ impl Barrier {
             session.client().sync().await?;
             session.wait_for_node(&self.path, |stat| is_open(stat).then_some(())).await
         };
-        self.client.on_live_session(attempt).await
+        self.client.on_live_session("wait at", &self.path, attempt).await
     }
 
     /// Waits up to `limit`. With zero, it looks once.
@@ -98,7 +98,7 @@ impl Barrier {
         if !limit.is_zero() {
             return within(client, limit, "wait at", path, self.wait()).await;
         }
-        if promptly(client, "wait at", path, self.is_set()).await? {
+        if unless_unreachable(client, "wait at", path, self.is_set()).await? {
             return Err(Error::new(ErrorKind::Timeout, "wait at", path).because("it is set"));
         }
         Ok(())

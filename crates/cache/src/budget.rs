@@ -3,11 +3,12 @@
 //! Caches wait in one line, and each turn is paid for when it begins. So a cache that is dropped while
 //! it waits costs the others nothing, and one that is new goes to the back.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 use zk_recipes_core::Client;
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{Instant, Local, local, now, sleep, spawn};
 
 /// The paths to read in one turn, and the time that they take at the budget's rate.
@@ -111,6 +112,6 @@ impl Budget {
     }
 
     fn clear_at(&self) -> MutexGuard<'_, Instant> {
-        self.clear_at.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.clear_at)
     }
 }

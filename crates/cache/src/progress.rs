@@ -1,7 +1,9 @@
 //! Lets the engine take a copy of the replica's nodes while a long read has the replica borrowed.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+
+use zk_recipes_core::internal::lock;
 
 use crate::snapshot::Nodes;
 
@@ -14,14 +16,14 @@ impl<T> Progress<T> {
     /// Leaves a copy of `nodes` if one has been asked for.
     pub(crate) fn offer(&self, nodes: &Nodes<T>) {
         if self.is_wanted.swap(false, Relaxed) {
-            *self.copy.lock().unwrap_or_else(PoisonError::into_inner) = Some(nodes.clone());
+            *lock(&self.copy) = Some(nodes.clone());
         }
     }
 
     /// Takes the copy that was last left, and says whether another is wanted.
     pub(crate) fn take(&self, wants_more: bool) -> Option<Nodes<T>> {
         self.is_wanted.store(wants_more, Relaxed);
-        self.copy.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.copy).take()
     }
 }
 

@@ -76,6 +76,12 @@ pub mod transport;
 mod types;
 mod watch;
 
+/// What only this project's own recipes use. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::types::lock;
+}
+
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, Create, Delete, Set, Subtree, SubtreeNode, Transaction};
 pub use hold::{Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared};

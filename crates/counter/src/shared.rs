@@ -2,14 +2,15 @@
 //! Writes go to the server. The last one is remembered until the cache shows it, so that a caller reads
 //! what it wrote.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::FutureExt;
 use futures_util::future::try_join;
 use tokio_util::task::AbortOnDropHandle;
 use zk_recipes_cache::{Change, NodeCache, Status, Value};
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{
-    Instant, Scope, Session, encode, now, promptly, run_again, spawn, unless,
+    Instant, Scope, Session, encode, now, run_again, spawn, unless, unless_unreachable,
 };
 use zk_recipes_core::{Bytes, Client, Encode, Error, ErrorKind, Node, Result, Stat, Updates};
 
@@ -80,7 +81,7 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
         let copy = NodeCache::new(client, path)?;
         let shared = Self { client: client.clone(), copy, opening: None, written: Arc::default() };
         create_if_absent(client, path, seed.into()).await?;
-        promptly(client, "open", path, shared.copy.catch_up()).await?;
+        unless_unreachable(client, "open", path, shared.copy.catch_up()).await?;
         shared.get().map(|_| shared)
     }
 
@@ -98,7 +99,7 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
                 };
                 create_if_absent(session.client(), path, seed).await.map_err(again)
             };
-            match own_client.on_live_session(attempt).await {
+            match own_client.on_live_session("open", path, attempt).await {
                 Ok(()) => drop(own_copy.catch_up().await),
                 Err(error) if error.kind() == ErrorKind::Closed => {}
                 Err(error) => tracing::error!(path, "cannot open a shared value: {error}"),
@@ -210,13 +211,14 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     }
 
     fn written(&self) -> MutexGuard<'_, Option<Written<T>>> {
-        self.written.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.written)
     }
 
     /// Waits for the copy to show a write. A failure here is ignored, as the caller must still learn
     /// the outcome of the write itself.
     async fn refresh(&self) {
-        let _ = promptly(&self.client, "refresh", self.copy.path(), self.copy.catch_up()).await;
+        let _ = unless_unreachable(&self.client, "refresh", self.copy.path(), self.copy.catch_up())
+            .await;
     }
 }
 

@@ -104,7 +104,7 @@ impl NodeTask {
             ended
         };
         let report = |error| self.report(self.desired.borrow().revision, Err(error));
-        let closed = self.client.keep_running(attempt, report).await;
+        let closed = self.client.keep_running("keep", &self.path, attempt, report).await;
         self.actual.send_modify(|actual| actual.latest = Some((u64::MAX, Err(closed))));
     }
 

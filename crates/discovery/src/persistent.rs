@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use zk_recipes_core::recipe::{confirm, confirm_removal, encode, spawn};
+use zk_recipes_core::recipe::{encode, spawn, until_acknowledged, until_removed};
 use zk_recipes_core::{Client, Encode, Error, ErrorKind, Result};
 
 use crate::node_task::{Actual, Desired, Kind, NodeTask};
@@ -166,14 +166,14 @@ impl PersistentNode {
     /// # Errors
     ///
     /// `BadData` or `TooLarge`, which keep the old value, and those of [`ready`](Self::ready).
-    /// `OutcomeUnknown` if an outage [lasts too long](confirm); the value is stored when that ends.
+    /// `OutcomeUnknown` if an outage [lasts too long](until_acknowledged); the value is stored when that ends.
     pub async fn set(&self, value: impl Encode) -> Result<()> {
         self.set_desired(value)?;
         self.stored().await
     }
 
     pub(crate) async fn stored(&self) -> Result<()> {
-        confirm(&self.client, "update", &self.path, self.ready()).await
+        until_acknowledged(&self.client, "update", &self.path, self.ready()).await
     }
 
     pub(crate) fn set_desired(&self, value: impl Encode) -> Result<()> {
@@ -187,12 +187,12 @@ impl PersistentNode {
     ///
     /// # Errors
     ///
-    /// `NotAuthorized`, or `OutcomeUnknown` if an outage [lasts too long](confirm). For a TTL node also
+    /// `NotAuthorized`, or `OutcomeUnknown` if an outage [lasts too long](until_acknowledged). For a TTL node also
     /// `Unavailable` or `Closed`. After any of them the node may stay until it or its session expires.
     #[doc(alias = "close")]
     pub async fn remove(self) -> Result<()> {
         self.desired.send_modify(|desired| desired.remove = true);
         let removal = async { self.task.await.unwrap_or(Ok(())) };
-        confirm_removal(&self.client, "remove", &self.path, removal).await
+        until_removed(&self.client, "remove", &self.path, removal).await
     }
 }

@@ -6,12 +6,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use zk_recipes_cache::{Entry, PathChildrenCache};
 use zk_recipes_core::Client;
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{Instant, now, random};
 
 use crate::ServiceInstance;
@@ -223,6 +224,6 @@ impl ServiceProvider {
     }
 
     fn history(&self) -> MutexGuard<'_, History> {
-        self.shared.history.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.history)
     }
 }

@@ -3,8 +3,9 @@
 //! Readers such as Hive's driver parse that name, so it cannot carry the UUID by which core finds a node
 //! again after a lost reply. It is found by its session and its data instead.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{OwnedNode, Session, unless};
 use zk_recipes_core::{Bytes, CreateMode, ErrorKind, Result, path};
 
@@ -73,6 +74,6 @@ impl Sequential {
     }
 
     fn unsettled(&self) -> MutexGuard<'_, Option<(Session, Bytes)>> {
-        self.unsettled.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.unsettled)
     }
 }

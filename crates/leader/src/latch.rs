@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::error;
-use zk_recipes_core::recipe::{confirm_removal, spawn};
+use zk_recipes_core::recipe::{spawn, until_removed};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, Updates, path};
 
 use crate::Term;
@@ -178,7 +178,7 @@ impl Candidacy {
     ///
     /// # Errors
     ///
-    /// `OutcomeUnknown` if an outage [lasts too long](zk_recipes_core::recipe::confirm). It no longer
+    /// `OutcomeUnknown` if an outage [lasts too long](zk_recipes_core::recipe::until_acknowledged). It no longer
     /// leads, but the next candidate may have to wait for its session to expire.
     #[doc(alias = "close")]
     pub async fn resign(self) -> Result<()> {
@@ -189,7 +189,7 @@ impl Candidacy {
                 _ => Ok(()),
             }
         };
-        confirm_removal(&self.candidate.client, "resign from", &self.candidate.path, left).await
+        until_removed(&self.candidate.client, "resign from", &self.candidate.path, left).await
     }
 }
 

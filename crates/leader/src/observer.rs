@@ -2,9 +2,10 @@
 //! ahead of one, so a leader that is still there still leads, and a change needs a read of one node only.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use futures_util::stream;
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::unless;
 use zk_recipes_core::{Client, ErrorKind, Node, Result, Updates, Watch, WatchEvent, path};
 use zk_recipes_lock::{Contender, Mutex};
@@ -62,7 +63,7 @@ impl LeaderObserver {
 
     /// The leader, if there is any candidate. It reads the leader's node and no other candidate's.
     pub async fn leader(&self) -> Result<Option<Contender>> {
-        let last_leader = || self.last_leader.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_leader = || lock(&self.last_leader);
         let last = last_leader().clone();
         if let Some(last) = last
             && let Some(node) = unless(ErrorKind::NoNode, self.client.get(&last.node).await)?

@@ -6,13 +6,14 @@
 //! lost and asks for the next one has plainly stopped, and its value no longer counts.
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, thread};
 
 use tokio::task;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::warn;
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::timeout;
 use zk_recipes_core::{Hold, LossReason, Outcome, Result, Transaction};
 
@@ -159,8 +160,4 @@ impl TermUsers {
             self.in_use.wait().await;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

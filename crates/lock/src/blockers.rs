@@ -18,8 +18,8 @@ use zk_recipes_core::recipe::{Fired, Local, OwnedNode, Session, Sibling, Trigger
 use zk_recipes_core::{ErrorKind, Result, path};
 
 use crate::line::node_deleted;
-use crate::local_line::lock;
 use crate::{contender, order};
+use zk_recipes_core::internal::lock;
 
 /// How many names a waiter keeps of a long line.
 const KEPT: usize = 64;

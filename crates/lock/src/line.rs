@@ -67,7 +67,7 @@ impl Line {
 
     async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
         // This also keeps callers that give up from making nodes faster than they are removed.
-        session.tidied(&self.path).await;
+        session.flush_deletes(&self.path).await;
         if mode == Mode::Try && self.looks_taken(&session).await? {
             return Ok(None);
         }

@@ -7,11 +7,12 @@
 //! to create a node, and none would ever be granted.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use zk_recipes_core::Result;
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{Local, OwnedNode, Session};
 
 use crate::acquire::Mode;
@@ -151,8 +152,4 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         lock(&self.queue).waiting.remove(&self.number);
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

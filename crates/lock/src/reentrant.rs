@@ -10,8 +10,8 @@ use std::time::Duration;
 use zk_recipes_core::recipe::within;
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result};
 
-use crate::local_line::lock;
 use crate::{Contender, Mutex};
+use zk_recipes_core::internal::lock;
 
 /// A [`Mutex`] that its holder may lock again. The holder is an [`Owner`] that you pass along, since
 /// neither a thread nor a task identifies a caller in async code.

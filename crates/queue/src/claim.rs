@@ -301,7 +301,7 @@ impl Engine {
     /// Makes Java consumers look again once a claim has gone. They watch only the queue's children,
     /// so this adds one and removes it in the same transaction.
     pub(crate) async fn nudge(&self, session: &Session) {
-        session.tidied(&self.settings.lock_path).await;
+        session.flush_deletes(&self.settings.lock_path).await;
         let path = self.settings.item("zk-recipes-nudge");
         let nudge = Transaction::new().create(&path, "").delete(&path).idempotent();
         // Without it they find the item at the next change.

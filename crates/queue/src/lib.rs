@@ -105,7 +105,4 @@ pub use layout::{ById, ByPriority, Delayed, Fifo, Kind, Simple};
 pub use put::Put;
 pub use queue::{DelayQueue, IdQueue, PriorityQueue, Queue, SimpleQueue};
 
-/// Locks a mutex even if it is poisoned: no critical section here leaves its data half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+use zk_recipes_core::internal::lock;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use zk_recipes_core::recipe::{self, promptly};
+use zk_recipes_core::recipe::{self, unless_unreachable};
 use zk_recipes_core::{Bytes, CreateMode, Encode, Error, ErrorKind, Result, Transaction, path};
 
 use crate::engine::{Engine, ensure};
@@ -176,9 +176,10 @@ impl Engine {
         if let Some(receipt) = self.spare_receipt(&self.client.session().await?) {
             return Ok(receipt);
         }
-        let make =
-            self.client.on_live_session(|session| async move { self.receipt(&session).await });
-        promptly(&self.client, "put", &self.settings.path, make).await
+        let make = self.client.on_live_session("put", &self.settings.path, |session| async move {
+            self.receipt(&session).await
+        });
+        unless_unreachable(&self.client, "put", &self.settings.path, make).await
     }
 
     /// For ZooKeeper 3.4.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use zk_recipes_core::recipe::{promptly, unless, within};
+use zk_recipes_core::recipe::{unless, unless_unreachable, within};
 use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result, Transaction};
 
 use crate::consumer::concerns_one_item;
@@ -168,7 +168,7 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// [`Unavailable`](ErrorKind::Unavailable) if no server answers.
     #[doc(alias = "poll")]
     pub async fn try_take(&self) -> Result<Option<Delivery<T>>> {
-        promptly(&self.engine.client, "take", self.path(), self.next(false)).await
+        unless_unreachable(&self.engine.client, "take", self.path(), self.next(false)).await
     }
 
     /// Waits for an item, and removes it before giving its value: delivery at most once. The item is
@@ -335,7 +335,8 @@ impl<T> IdQueue<T> {
             let steps = Transaction::new().create(claim, "").delete(claim).delete(item);
             let outcome = match client.commit(steps).await {
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    promptly(client, "remove", item, remove_in_steps(client, item, claim)).await
+                    unless_unreachable(client, "remove", item, remove_in_steps(client, item, claim))
+                        .await
                 }
                 outcome => outcome.map(|_| true),
             };
@@ -355,7 +356,7 @@ async fn remove_in_steps(client: &Client, item: &str, claim: &str) -> Result<boo
         let Some(_claim) = session.try_claim(claim, "").await? else { return Ok(false) };
         session.client().delete(item).await.map(|()| true)
     };
-    client.on_live_session(attempt).await
+    client.on_live_session("remove", item, attempt).await
 }
 
 impl<T, K> Clone for Queue<T, K> {

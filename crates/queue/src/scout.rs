@@ -226,7 +226,7 @@ async fn watch_folder(session: &Session, path: &str) -> Result<(Vec<String>, Wat
 
 async fn watch_claims(engine: &Engine, session: &Session) -> Result<(Vec<String>, Watch)> {
     // Otherwise a claim that this client has just dropped would be taken for a rival's.
-    session.tidied(&engine.settings.lock_path).await;
+    session.flush_deletes(&engine.settings.lock_path).await;
     watch_folder(session, &engine.settings.lock_path).await
 }
 

@@ -7,13 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, info, warn};
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{OwnedNode, Session, report, run_again, sleep, spawn};
 use zk_recipes_core::{Error, ErrorKind, Result, path};
 
@@ -79,7 +80,7 @@ async fn live(job: Job, stop: CancellationToken, abort: CancellationToken) -> Re
             never = stepping_back::while_unfit(client, &member.offer) => match never {},
         never = stepping_back::after_failures(shards, &member.offer, judged) => match never {},
         Some(error) = failures.recv() => Err(error),
-        outcome = client.on_live_session(|session| Box::pin(member.serve(session))) => outcome,
+        outcome = client.on_live_session("join", &shards.layout.root, |session| Box::pin(member.serve(session))) => outcome,
     };
     member.tasks.close();
     member.tasks.wait().await;
@@ -245,6 +246,6 @@ impl Member {
     }
 
     fn swap_id_node(&self, node: Option<Arc<OwnedNode>>) -> Option<Arc<OwnedNode>> {
-        std::mem::replace(&mut self.id_node.lock().unwrap_or_else(PoisonError::into_inner), node)
+        std::mem::replace(&mut lock(&self.id_node), node)
     }
 }

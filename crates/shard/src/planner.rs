@@ -41,7 +41,7 @@ pub(crate) async fn take_turns(shards: &Shards, id: &str) -> Result<Infallible> 
             _ => error,
         })
     };
-    shards.client.on_live_session(turn).await
+    shards.client.on_live_session("plan", &shards.layout.root, turn).await
 }
 
 /// The members' offers by their ids, each with the czxid of the node that it was read from.

@@ -1,8 +1,9 @@
 //! How many shards a session has room for. Each is an ephemeral node, of which a session can have only so
 //! many, so all the fleets of one client share three quarters of that room. The rest is for its other locks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{Local, Session};
 
 /// A session's whole room, in parts small enough to give any node its share.
@@ -45,6 +46,6 @@ impl Drop for Room {
 
 impl Taken {
     fn lock(&self) -> MutexGuard<'_, u64> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

@@ -171,7 +171,7 @@ impl WorkerIds {
     async fn take(&self, session: &Session) -> Result<Option<Won>> {
         let (folder, mut turn) = (self.folder(), None);
         loop {
-            session.tidied(&folder).await;
+            session.flush_deletes(&folder).await;
             let Some(number) = self.free_number(session).await? else { return Ok(None) };
             let node =
                 session.create_unique(&folder, &number.to_string(), self.client.identity()).await?;

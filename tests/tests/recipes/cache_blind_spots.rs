@@ -35,7 +35,7 @@ async fn a_write_with_the_same_zxids_on_a_wiped_server_is_another_write() -> Res
     proxy.heal();
 
     soon(cache.catch_up()).await?;
-    soon(client.on_live_session(async |session| session.client().sync().await)).await?;
+    soon(client.on_live_session("sync", "", async |session| session.client().sync().await)).await?;
     let was_written = shared.try_set(&red, "darker red").await?;
     assert_eq!((cache.get().unwrap().as_str(), was_written), ("blue", false));
     while !matches!(soon(changes.next()).await.unwrap(), Change::Updated { .. }) {}

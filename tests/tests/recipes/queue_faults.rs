@@ -144,7 +144,7 @@ async fn a_put_in_an_outage_names_itself_and_its_queue() -> Result<()> {
 
     // A handle that has just counted the queue goes straight to its session.
     producer.link().heal();
-    client.on_live_session(async |_| Ok(())).await?;
+    client.on_live_session("connect", "", async |_| Ok(())).await?;
     queue.put("job").await?;
     producer.link().cut();
     client.states().skip_while(|state| ready(state.is_connected())).next().await;

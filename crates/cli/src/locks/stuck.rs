@@ -34,12 +34,13 @@ pub async fn revoke(
     show("asked", &holders, output)?;
     let Some(limit) = wait else { return Ok(()) };
     let holders = &holders;
-    let until_gone = client.on_live_session(|session: Session| async move {
-        for holder in holders {
-            session.wait_for_node(&holder.node, |stat| stat.is_none().then_some(())).await?;
-        }
-        Ok(())
-    });
+    let until_gone =
+        client.on_live_session("wait for the release of", path, |session: Session| async move {
+            for holder in holders {
+                session.wait_for_node(&holder.node, |stat| stat.is_none().then_some(())).await?;
+            }
+            Ok(())
+        });
     within(client, limit, "wait for the release of", path, until_gone)
         .await
         .hint(ErrorKind::Timeout, "a holder need not listen, so stop it, or see `zkr evict`")

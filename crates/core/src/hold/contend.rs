@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 
-use super::{Session, promptly};
+use super::{Session, unless_unreachable};
 use crate::client::{Client, Scope};
 use crate::session::Standing;
 use crate::types::{Result, run_again};
@@ -57,7 +57,7 @@ impl<S: Scope> Client<S> {
     ///
     /// # Errors
     ///
-    /// [`Unavailable`](crate::ErrorKind::Unavailable) as for [`promptly`], or if the client cannot prove a lease.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) as for [`unless_unreachable`], or if the client cannot prove a lease.
     pub async fn try_contend<T, F>(
         &self,
         operation: &'static str,
@@ -72,7 +72,7 @@ impl<S: Scope> Client<S> {
         tokio::select! {
             biased;
             cause = self.status().falls_below(Standing::OnProbation) => Err(cause.during(operation, path)),
-            outcome = promptly(self, operation, path, trying) => outcome,
+            outcome = unless_unreachable(self, operation, path, trying) => outcome,
         }
     }
 
@@ -107,10 +107,6 @@ impl<S: Scope> Client<S> {
             let while_fit = while_fit.boxed();
             async move { session.drive(operation, path, while_fit).await }
         };
-        // An error that came before any attempt, such as `Closed`, has no path yet.
-        self.on_live_session(driven).await.map_err(|error| match error.path() {
-            "" => error.during(operation, path),
-            _ => error,
-        })
+        self.on_live_session(operation, path, driven).await
     }
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::node::until_holdable;
 use super::state::SharedState;
-use super::{Exclusive, Hold, OwnedNode, confirm_removal};
+use super::{Exclusive, Hold, OwnedNode, until_removed};
 use crate::session::LeaseUser;
 use crate::types::{Error, ErrorKind, LossReason, Result, unless};
 
@@ -111,7 +111,7 @@ impl<K> Guard<K> {
     /// # Errors
     ///
     /// [`HoldLost`](ErrorKind::HoldLost), at once, if it was no longer held.
-    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if an outage [lasts too long](crate::recipe::confirm).
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if an outage [lasts too long](crate::recipe::until_acknowledged).
     /// It is then no longer held either, and rivals may have to wait for the session to expire.
     pub async fn release(self) -> Result<()> {
         let (reason, removals) = self.let_go();
@@ -126,7 +126,7 @@ impl<K> Guard<K> {
             }
             Ok(())
         };
-        confirm_removal(hold.session().client(), "release", hold.state.path(), removed).await
+        until_removed(hold.session().client(), "release", hold.state.path(), removed).await
     }
 
     fn let_go(&self) -> (LossReason, Vec<JoinHandle<Result<()>>>) {

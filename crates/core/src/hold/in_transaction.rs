@@ -39,7 +39,7 @@ impl Session {
             NewNode::new(config, path, data, CreateMode::Ephemeral, Parents::Required)?;
         let create = Write::Create { path: full.clone(), data, mode, acl };
         let prepared = transaction.prepare(config, vec![create])?;
-        self.tidied(path::split(path).0).await;
+        self.flush_deletes(path::split(path).0).await;
         let Some(_claim) = self.state().claims.enter_if_vacant(&full) else { return Ok(None) };
         let mut cleanup = Cleanup::new(self, Target::Contested { path: full.clone(), _claim });
         let (mut attempts, mut may_be_made) = (self.attempts("create", path), false);

@@ -19,7 +19,7 @@ mod view;
 pub use self::contend::IfTaken;
 pub use self::guard::{Guard, HoldOptions};
 pub use self::node::OwnedNode;
-pub use self::outage::{confirm, confirm_removal, promptly, within};
+pub use self::outage::{unless_unreachable, until_acknowledged, until_removed, within};
 pub use self::session::Session;
 pub use self::sibling::Sibling;
 pub use self::step_back::StepBack;

@@ -230,7 +230,7 @@ impl Session {
             Parents::Containers,
         )?;
         node.check_size(config)?;
-        self.tidied(path::split(path).0).await;
+        self.flush_deletes(path::split(path).0).await;
         let Some(_claim) = self.state().claims.enter_if_vacant(&node.path) else { return Ok(None) };
         let mut cleanup = Cleanup::new(self, Target::Contested { path: node.path.clone(), _claim });
         let mut attempts = self.attempts("create", path);

@@ -19,7 +19,7 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
 /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) once the client has been cut off for its connection
 /// timeout or its session timeout, whichever is shorter. That is counted from the start of the outage, so
 /// any number of such waits in a row take no longer than one.
-pub async fn confirm(
+pub async fn until_acknowledged(
     client: &Client<impl Scope>,
     operation: &'static str,
     path: &str,
@@ -39,9 +39,9 @@ pub async fn confirm(
     Err(Error::new(ErrorKind::OutcomeUnknown, operation, path).because(cause))
 }
 
-/// Like [`confirm`], for the `removal` of ephemeral nodes, which otherwise go with their session. A
+/// Like [`until_acknowledged`], for the `removal` of ephemeral nodes, which otherwise go with their session. A
 /// client that has never had a session has nothing to confirm.
-pub async fn confirm_removal(
+pub async fn until_removed(
     client: &Client<impl Scope>,
     operation: &'static str,
     path: &str,
@@ -50,7 +50,7 @@ pub async fn confirm_removal(
     if !client.status().has_ever_connected() {
         return removal.await;
     }
-    confirm(client, operation, path, removal).await
+    until_acknowledged(client, operation, path, removal).await
 }
 
 /// Runs `attempt` for up to `limit`, by the client's clock. Use it for calls that wait for rivals.
@@ -111,7 +111,7 @@ pub async fn within<T>(
 /// # Errors
 ///
 /// [`Unavailable`](ErrorKind::Unavailable), once `attempt` has been dropped.
-pub async fn promptly<T>(
+pub async fn unless_unreachable<T>(
     client: &Client<impl Scope>,
     operation: &'static str,
     path: &str,

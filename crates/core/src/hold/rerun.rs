@@ -19,13 +19,21 @@ impl<S: Scope> Client<S> {
     /// Runs `attempt` on the current session, and again whenever it fails because that session has
     /// ended, or with an error that is marked by [`run_again`](crate::recipe::run_again). It waits for
     /// a connection for as long as the client is open, and pauses if attempts keep failing at once.
-    pub async fn on_live_session<T, F>(&self, mut attempt: impl FnMut(Session) -> F) -> Result<T>
+    ///
+    /// `operation` and `path` name the call in an error that comes before any attempt, such as `Closed`.
+    pub async fn on_live_session<T, F>(
+        &self,
+        operation: &'static str,
+        path: &str,
+        mut attempt: impl FnMut(Session) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
         let (mut failures, mut pauses) = (0, None);
         loop {
-            let session = self.live_session().await?;
+            let session =
+                self.live_session().await.map_err(|error| error.during(operation, path))?;
             let began = self.runtime().now();
             let cause = match attempt(session.clone()).await {
                 Err(error) if calls_for_rerun(&error, &session) => error.kind(),
@@ -53,6 +61,8 @@ impl<S: Scope> Client<S> {
     /// It returns only when the client has closed, with the error that says why.
     pub async fn keep_running<F>(
         &self,
+        operation: &'static str,
+        path: &str,
         mut attempt: impl FnMut(Session) -> F,
         mut report: impl FnMut(Error),
     ) -> Error
@@ -61,9 +71,9 @@ impl<S: Scope> Client<S> {
     {
         let mut pauses = backoff(self.runtime(), Duration::from_millis(250));
         loop {
-            let Err(error) = self.on_live_session(&mut attempt).await;
+            let Err(error) = self.on_live_session(operation, path, &mut attempt).await;
             if self.status().connection_now(None).is_some_and(|found| found.is_err()) {
-                return self.status().closed().await.during(error.operation(), error.path());
+                return self.status().closed().await.during(operation, path);
             }
             report(error);
             pauses.pause().await;
@@ -76,7 +86,7 @@ impl<S: Scope> Client<S> {
             // On the heap, so that the future of every recipe's call stays small.
             None => Box::pin(self.status().connection(None)).await,
         };
-        Ok(Session::of(self, &found.map_err(|error| error.during("get a session", ""))?))
+        Ok(Session::of(self, &found?))
     }
 }
 

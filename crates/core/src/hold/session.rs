@@ -165,7 +165,7 @@ impl Session {
 
     /// Waits until the deletes of this session's dropped nodes under `parent` have been sent, so that
     /// an attempt that will not wait does not find them in its way.
-    pub async fn tidied(&self, parent: &str) {
+    pub async fn flush_deletes(&self, parent: &str) {
         self.state().pending_deletes.vacant(&self.client.config().absolute(parent)).await;
     }
 

@@ -30,6 +30,6 @@ pub use self::state::{ConnectionState, Health, LossReason, SessionId};
 pub use self::updates::Updates;
 
 /// Locks a mutex even if it is poisoned: no critical section here leaves its data half changed.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

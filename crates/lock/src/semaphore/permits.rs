@@ -40,7 +40,8 @@ struct Leases {
 impl Permits {
     pub(super) async fn take(self, mode: Mode) -> Result<Won> {
         let Semaphore { view, gate, .. } = &self.semaphore;
-        join(self.session.tidied(&view.leases), self.session.tidied(&gate.path)).await;
+        join(self.session.flush_deletes(&view.leases), self.session.flush_deletes(&gate.path))
+            .await;
         if mode == Mode::Wait { self.wait().await.map(Some) } else { self.try_now().await }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use zk_recipes_core::recipe::{Local, Session, sleep, spawn};
 
-use crate::local_line::lock;
+use zk_recipes_core::internal::lock;
 
 /// How long contention is remembered while the session has no caller.
 const MEMORY: Duration = Duration::from_secs(1);

@@ -47,7 +47,7 @@ pub async fn lock<K>(client: &Client, parent: &str, marker: &str) -> Result<Guar
         let node = reach_front(&session, parent, marker).await?;
         Guard::confirm([node], HoldOptions::new("curator")).await
     };
-    Ok(client.on_live_session(attempt).await?)
+    Ok(client.on_live_session("lock", parent, attempt).await?)
 }
 
 /// Takes one permit. Inside the mutex it counts every lease, also those that are newer than its own.
@@ -66,7 +66,7 @@ pub async fn permit(client: &Client, parent: &str, limit: usize) -> Result<Guard
             changed.await;
         }
     };
-    Ok(client.on_live_session(attempt).await?)
+    Ok(client.on_live_session("lock", parent, attempt).await?)
 }
 
 /// Puts a read node with the write node's number beside it, and then deletes the write node.
