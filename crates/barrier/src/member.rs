@@ -14,8 +14,8 @@ use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use zk_recipes_core::Result;
-use zk_recipes_core::internal::lock;
-use zk_recipes_core::recipe::{Local, OwnedNode, Session, local, sleep, spawn};
+use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::recipe::{OwnedNode, Session, sleep, spawn};
 
 use crate::round::{Round, new_member_name};
 
@@ -48,7 +48,7 @@ pub(crate) struct Member {
 impl Member {
     /// A member that has no node yet.
     pub(crate) async fn new(round: &Round) -> Self {
-        let legacy: Local<Mutex<Legacy>> = local(&round.client, &round.path);
+        let legacy: Local<Mutex<Legacy>> = round.client.local(&round.path);
         let pending = lock(&legacy).removals.clone();
         for done in pending {
             done.cancelled().await;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 use zk_recipes_core::Client;
-use zk_recipes_core::internal::lock;
-use zk_recipes_core::recipe::{Instant, Local, local, now, sleep, spawn};
+use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::recipe::{Instant, now, sleep, spawn};
 
 /// The paths to read in one turn, and the time that they take at the budget's rate.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Share {
     ) -> Self {
         Self {
             client: client.clone(),
-            budget: local(client, name),
+            budget: client.local(name),
             interval,
             due_at: now(client) + first_after,
             waiting: None,

@@ -33,7 +33,7 @@ pub async fn run(client: &Client, path: &str, output: Output) -> Result<()> {
 
 async fn contenders(client: &Client, path: &str) -> Result<Vec<Contender>> {
     let mut contenders = Mutex::new(client, path).contenders().await?;
-    contenders.extend(Semaphore::contenders(client, path).await?);
+    contenders.extend(Semaphore::contenders_at(client, path).await?);
     Ok(contenders)
 }
 

@@ -38,10 +38,10 @@ use tokio::time::Sleep;
 pub use crate::client::{AnySession, OneSession, Scope};
 use crate::client::{Client, NewNode, Parents};
 pub use crate::hold::{
-    HoldOptions, IfTaken, OwnedNode, Session, Sibling, StepBack, unless_unreachable,
-    until_acknowledged, until_removed, within,
+    HoldOptions, IfTaken, OwnedNode, Session, StepBack, unless_unreachable, until_acknowledged,
+    until_removed, within,
 };
-pub use crate::session::{Fired, Local, Problem, Standing, Trigger};
+pub use crate::session::{Fired, Problem, Standing, Trigger};
 pub use crate::transport::{Backoff, Instant};
 pub use crate::types::codec::decode;
 use crate::types::{CreateMode, Encode, Result, codec};
@@ -54,12 +54,6 @@ pub fn spawn<T: Send + 'static>(
     work: impl Future<Output = T> + Send + 'static,
 ) -> JoinHandle<T> {
     client.runtime().spawn(work)
-}
-
-/// The `T` that all users of this client share under `key`, which is made if nobody has it now. Unlike
-/// that of [`Session::local`], it outlasts sessions.
-pub fn local<T: Default + Send + Sync>(client: &Client<impl Scope>, key: &str) -> Local<T> {
-    client.locals().find_or_make(key)
 }
 
 /// Says why a recipe is stepping aside or doing less than its part. It is logged as a warning unless the same

@@ -5,13 +5,13 @@
 use std::time::Duration;
 
 use tracing::{Instrument, debug_span};
-use zk_recipes_core::recipe::{IfTaken, Session, within};
+use zk_recipes_core::recipe::{IfTaken, Session, run_again, within};
 use zk_recipes_core::{Client, Error, ErrorKind, Result};
 
 const OPERATION: &str = "lock";
 
 /// Whether an attempt waits for rivals, or gives `None`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Mode {
     Wait,
     /// Looks first, so that it writes nothing if the lock is taken.
@@ -51,6 +51,11 @@ pub(crate) async fn wait_for<L: Acquire>(lock: &L, limit: Duration) -> Result<L:
             .ok_or_else(|| Error::new(ErrorKind::Timeout, OPERATION, path).because("it is taken"));
     }
     within(client, limit, OPERATION, path, wait(lock)).await
+}
+
+/// The error for a waiter whose node someone has deleted. It makes the waiter join again.
+pub(crate) fn node_deleted(path: &str) -> Error {
+    run_again(Error::new(ErrorKind::HoldLost, OPERATION, path).because("its node was deleted"))
 }
 
 fn attempt<L: Acquire>(

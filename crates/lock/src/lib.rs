@@ -52,8 +52,8 @@
 //!
 //! - `contenders` shows at most 16 waiters for each client, or 16 readers and 16 writers.
 //! - Another process waits behind those 16 only, and so goes ahead of the tasks that have no node yet.
-//! - If one of the 16 gives up, the first task without a node takes its node over, provided that it has
-//!   the same identity.
+//! - If one of the 16 gives up, the first task without a node takes its node over. If their identities
+//!   differ, `contenders` shows the old one until the lock is granted.
 //! - Readers that waited inside the process together share one node.
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
@@ -61,6 +61,7 @@
 mod acquire;
 mod blockers;
 mod contender;
+mod grant;
 mod line;
 mod local_line;
 mod multi;
@@ -77,6 +78,6 @@ pub use mutex::Mutex;
 pub use reentrant::{Owner, ReentrantGuard, ReentrantMutex};
 pub use revoke::Revocable;
 pub use rwlock::RwLock;
-pub use semaphore::{Semaphore, SemaphoreView};
+pub use semaphore::Semaphore;
 #[doc(no_inline)]
 pub use zk_recipes_core::{Guard, Hold};

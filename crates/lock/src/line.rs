@@ -1,30 +1,26 @@
 //! The waiting line that every lock and election stands in.
 //!
 //! A contender waits for its turn [among the session's tasks](crate::local_line), creates an ephemeral
-//! sequential node under the lock's path, and has won once [nothing blocks it](crate::blockers): no node
-//! that it conflicts with has a lower number.
+//! sequential node under the lock's path, and lists the path's children. It then waits until
+//! [the grant](crate::grant) says that all earlier rivals have left, and watches its own node meanwhile.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::join;
-use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, Sibling, run_again, sleep, unless};
+use futures_util::future::{Either, join, try_join_all};
+use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result};
 
-use crate::acquire::Mode;
-use crate::blockers::Blockers;
+use crate::acquire::{Mode, node_deleted};
+use crate::blockers::{Blockers, has_handed_over};
+use crate::contender;
 use crate::local_line::{self, Request, Won};
-use crate::{contender, order};
-
-/// A waiter that another task hands the lock to within this time never pays for a watch on its own node.
-const UNWATCHED: Duration = Duration::from_millis(2);
+use crate::order::{self, Kind};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
     pub(crate) client: Client,
     pub(crate) path: Arc<str>,
-    pub(crate) marker: &'static str,
+    pub(crate) kind: Kind,
     pub(crate) identity: Arc<str>,
 }
 
@@ -35,9 +31,9 @@ pub(crate) struct Joined {
 }
 
 impl Line {
-    pub(crate) fn new(client: &Client, path: String, marker: &'static str) -> Self {
+    pub(crate) fn new(client: &Client, path: String, kind: Kind) -> Self {
         let identity = client.identity().into();
-        Self { client: client.clone(), path: path.into(), marker, identity }
+        Self { client: client.clone(), path: path.into(), kind, identity }
     }
 
     pub(crate) async fn win<K>(
@@ -46,95 +42,65 @@ impl Line {
         mode: Mode,
         options: &HoldOptions,
     ) -> Result<Option<Guard<K>>> {
-        let Some(nodes) = self.reach_front(session, mode).await? else { return Ok(None) };
+        let Some(nodes) = local_line::in_turn(session, self, mode).await? else { return Ok(None) };
         // On the heap, so that a task that waits takes little memory.
         Box::pin(Guard::confirm(nodes, options.clone())).await.map(Some)
     }
 
-    /// Gives one node that nothing blocks.
-    pub(crate) async fn reach_front(&self, session: &Session, mode: Mode) -> Result<Won> {
-        let request = Request {
-            session: session.clone(),
-            path: Arc::clone(&self.path),
-            marker: self.marker,
-            mode,
-            terms: Arc::clone(&self.identity),
-            is_shared: self.marker == order::READ,
-        };
-        let line = self.clone();
-        local_line::in_turn(request, move |session| line.attempt(session, mode).boxed()).await
-    }
-
-    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
-        // This also keeps callers that give up from making nodes faster than they are removed.
-        session.flush_deletes(&self.path).await;
-        if mode == Mode::Try && self.looks_taken(&session).await? {
-            return Ok(None);
-        }
-        let mut joined = self.join(&session).await?;
-        if joined.blockers.is_empty() {
-            return Ok(Some(vec![joined.node]));
-        }
-        if mode != Mode::Wait {
-            return joined.node.remove().await.map(|()| None);
-        }
-        self.wait_until(&mut joined, Blockers::is_empty).await?;
-        joined.node.prepare_hold().await?;
-        Ok(Some(vec![joined.node]))
-    }
-
-    /// Whether a new contender would have to wait. It writes nothing.
-    pub(crate) async fn looks_taken(&self, session: &Session) -> Result<bool> {
+    /// Whether a new contender would have to wait for any of `lines`. It writes nothing.
+    pub(crate) async fn any_looks_taken(lines: &[Self], session: &Session) -> Result<bool> {
+        let looks = try_join_all(lines.iter().map(|line| line.looks_taken(session)));
         // A server that lags would show a holder whose release the caller has been told of.
-        let (synced, names) = join(session.catch_up(), session.client().children(&self.path)).await;
-        let mut names = unless(ErrorKind::NoNode, synced.and(names))?.unwrap_or_default();
+        let (synced, are_taken) = join(session.catch_up(), looks).await;
+        Ok(synced.and(are_taken)?.contains(&true))
+    }
+
+    async fn looks_taken(&self, session: &Session) -> Result<bool> {
+        let names = unless(ErrorKind::NoNode, session.client().children(&self.path).await)?;
+        let mut names = names.unwrap_or_default();
         names.retain(|name| {
             order::split(name).is_some()
-                && !(self.marker == order::READ && order::is_reader(name))
-                && !session.sibling(name).as_ref().is_some_and(Sibling::is_given_up)
+                && !(self.kind == Kind::Read && order::is_reader(name))
+                && !session.sibling(name).as_ref().is_some_and(has_handed_over)
         });
         Ok(!contender::among(session.client(), &self.path, names).await?.is_empty())
     }
 
     /// Creates a node and lists the line, in one round trip.
     pub(crate) async fn join(&self, session: &Session) -> Result<Joined> {
-        let (path, identity) = (&*self.path, &*self.identity);
-        let mut blockers = Blockers::new(session, path);
+        let (path, marker, identity) = (&*self.path, self.kind.marker(), &*self.identity);
         let creating = async {
-            match self.marker {
-                order::WRITE => session.create_marked(path, self.marker, identity).await,
-                marker => session.create_sequential(path, marker, identity).await,
+            match self.kind {
+                Kind::Write => session.create_marked(path, marker, identity).await,
+                _ => session.create_sequential(path, marker, identity).await,
             }
         };
         let (node, names) = join(creating, session.client().children(path)).await;
         let node = node?;
-        if !order::is_before_wrap(node.name(), self.marker) {
+        if !order::is_before_wrap(node.name(), marker) {
             let cause =
                 "its sequence numbers have run out; they start again once it is empty and removed";
             return Err(Error::new(ErrorKind::Overflow, "lock", path).because(cause));
         }
-        blockers.start(node.name(), names.ok()).await?;
+        let blockers = Blockers::new(session, path, node.name(), names.ok()).await?;
         Ok(Joined { node, blockers })
     }
 
-    /// Waits until what is ahead `is_short`, which it must be when it is empty.
+    /// Waits until what is ahead `is_short`, which it must be once the lock is granted.
     pub(crate) async fn wait_until(
         &self,
         joined: &mut Joined,
         is_short: fn(&Blockers) -> bool,
     ) -> Result<()> {
         let Joined { node, blockers } = joined;
-        let mut unwatched =
-            blockers.are_all_siblings().then(|| Box::pin(sleep(&self.client, UNWATCHED)));
         while !is_short(blockers) {
             if blockers.is_next() {
                 node.expect_grant();
             }
-            let deleted = async {
-                if let Some(pause) = &mut unwatched {
-                    pause.await;
-                }
-                node.deleted().await
+            // A sibling may hand over within an instant, and then this node never pays for a watch.
+            let deleted = match blockers.are_all_siblings() {
+                true => Either::Left(node.deleted_unless_brief()),
+                false => Either::Right(node.deleted()),
             };
             tokio::select! {
                 biased;
@@ -142,11 +108,43 @@ impl Line {
                 advanced = blockers.advance() => advanced?,
             }
         }
+        if blockers.is_granted() && self.kind != Kind::Read {
+            node.note_front();
+        }
         Ok(())
     }
 }
 
-/// The error for a waiter whose node someone has deleted. It makes the waiter join again.
-pub(crate) fn node_deleted(path: &str) -> Error {
-    run_again(Error::new(ErrorKind::HoldLost, "lock", path).because("its node was deleted"))
+impl Request for Line {
+    fn line(&self) -> (&str, Kind) {
+        (&self.path, self.kind)
+    }
+
+    fn data(&self) -> &str {
+        &self.identity
+    }
+
+    /// An election's node is never written to, since Curator's candidates would then miss its deletion.
+    fn can_take_over(&self, other: &Self) -> bool {
+        !matches!(self.kind, Kind::Recipe(_)) || self.identity == other.identity
+    }
+
+    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+        // This also keeps callers that give up from making nodes faster than they are removed.
+        session.flush_deletes(&self.path).await;
+        if mode == Mode::Try && Self::any_looks_taken(std::slice::from_ref(&self), &session).await?
+        {
+            return Ok(None);
+        }
+        let mut joined = self.join(&session).await?;
+        if joined.blockers.is_granted() {
+            return Ok(Some(vec![joined.node]));
+        }
+        if mode != Mode::Wait {
+            return joined.node.remove().await.map(|()| None);
+        }
+        self.wait_until(&mut joined, Blockers::is_granted).await?;
+        joined.node.prepare_hold().await?;
+        Ok(Some(vec![joined.node]))
+    }
 }

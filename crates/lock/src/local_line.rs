@@ -1,155 +1,231 @@
-//! The line inside one process. Tasks of a session that want the same lock queue here, and only the first
-//! few have a place on the server. So the server's line, and the cost of joining it, do not grow with the
-//! number of tasks, and another process never waits behind more than those few.
+//! The line inside one process. However many of a session's tasks want a lock, only the first 16 have an attempt
+//! on the server. So the server's line stays short, and another process never waits behind more than those.
 //!
-//! A task with a place runs one attempt. If it gives up, the next task carries that same attempt on.
-//! Otherwise, tasks with a short timeout would each reach the front of this line with too little time left
-//! to create a node, and none would ever be granted.
+//! A caller that is alone runs its attempt itself. As soon as there is a second, a task takes charge of all who
+//! come later: it owns their attempts, and sends each caller its outcome. If a caller gives up, its attempt goes on
+//! for the first caller that has none. Otherwise callers with a short timeout would each get to the front with too
+//! little time left to make a node, and none would ever be granted.
+//!
+//! Nothing here decides who holds. Only an attempt can win, and its nodes go to one caller, or to several readers.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
 
-use futures_util::future::BoxFuture;
-use tokio::sync::oneshot;
-use zk_recipes_core::Result;
-use zk_recipes_core::internal::lock;
-use zk_recipes_core::recipe::{Local, OwnedNode, Session};
+use futures_util::future::{AbortHandle, abortable, join_all};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::recipe::{OwnedNode, Session, spawn};
+use zk_recipes_core::{Error, ErrorKind, Result};
 
 use crate::acquire::Mode;
+use crate::order::Kind;
+use crate::revoke;
 
-/// How many tasks may wait on the server at once. It is enough to have the next node ready at each
+/// How many callers may have an attempt at once. It is enough to have the next node ready at each
 /// release, while the creates of later ones are on their way.
 const WINDOW: usize = 16;
+/// The ticket of the caller that found nobody there.
+const FIRST: u64 = 0;
 
 /// The nodes that have won, or `None` if the attempt would have had to wait.
 pub(crate) type Won = Option<Vec<OwnedNode>>;
 
-/// What a task wants.
-pub(crate) struct Request {
-    pub(crate) session: Session,
-    pub(crate) path: Arc<str>,
-    pub(crate) marker: &'static str,
-    pub(crate) mode: Mode,
-    /// Equal for two tasks if the nodes that are made for one would do for the other.
-    pub(crate) terms: Arc<str>,
-    /// Whether tasks can hold by one node together, as readers can.
-    pub(crate) is_shared: bool,
+/// What a caller wants, and how to get it.
+pub(crate) trait Request: Clone + Send + Sync + 'static {
+    /// Requests of one type stand in one line if these are equal.
+    fn line(&self) -> (&str, Kind);
+
+    /// What its nodes hold.
+    fn data(&self) -> &str;
+
+    /// Whether nodes that were made for `other` would do for it, once they hold its data.
+    fn can_take_over(&self, other: &Self) -> bool;
+
+    fn attempt(self, session: Session, mode: Mode) -> impl Future<Output = Result<Won>> + Send;
 }
 
-#[derive(Default)]
-struct Queue {
-    places_taken: usize,
-    next_ticket: u64,
-    waiting: BTreeMap<u64, Waiter>,
+enum Message<R> {
+    Asks(u64, Caller<R>),
+    Leaves(u64),
 }
 
-struct Waiter {
-    terms: Arc<str>,
-    turn: oneshot::Sender<Turn>,
+struct Caller<R> {
+    request: R,
+    outcome: oneshot::Sender<Result<Won>>,
 }
 
-enum Turn {
-    Place(Place),
-    /// Another task's attempt has answered this one too.
-    Answered(Won),
+/// How callers find a line. Each has a sender, so the line and its task end with the last of them.
+struct Entrance<R> {
+    sender: mpsc::WeakUnboundedSender<Message<R>>,
+    /// Until the task is started.
+    receiver: Option<mpsc::UnboundedReceiver<Message<R>>>,
+    last_ticket: u64,
 }
 
-/// The right to wait on the server. Dropping it passes it to the next task.
-struct Place {
-    queue: Local<Mutex<Queue>>,
-    unfinished: Option<Attempt>,
-}
+type Entrances<R> = Mutex<HashMap<(Kind, Mode), Entrance<R>>>;
 
-struct Attempt {
-    future: BoxFuture<'static, Result<Won>>,
-    terms: Arc<str>,
-    mode: Mode,
-    /// The tasks with lower tickets had asked before it began, so its outcome is not stale for them.
-    first_later_ticket: u64,
-}
-
-/// A task's entry in the queue. Dropping it leaves the queue.
-struct Ticket {
-    queue: Local<Mutex<Queue>>,
+/// A caller's place in line, which it leaves when this is dropped.
+struct Ticket<R> {
     number: u64,
-    turn: oneshot::Receiver<Turn>,
+    sender: mpsc::UnboundedSender<Message<R>>,
 }
 
-/// Waits for a place, and then runs `attempt`, or one that an earlier task has begun.
-pub(crate) async fn in_turn(
-    request: Request,
-    attempt: impl FnOnce(Session) -> BoxFuture<'static, Result<Won>>,
-) -> Result<Won> {
-    let Request { session, path, marker, mode, ref terms, is_shared } = request;
-    let queue = session.local(&format!("{mode:?} {marker} {path}"));
-    let mut place = loop {
-        match enter(&queue, terms) {
-            Ok(place) => break place,
-            Err(mut ticket) => match (&mut ticket.turn).await {
-                Ok(Turn::Place(place)) => break place,
-                Ok(Turn::Answered(won)) => return Ok(won),
-                Err(_) => {}
+impl<R> Drop for Ticket<R> {
+    fn drop(&mut self) {
+        let _ = self.sender.send(Message::Leaves(self.number));
+    }
+}
+
+/// Gives the outcome of an attempt for `request`, when its turn has come.
+pub(crate) async fn in_turn<R: Request>(session: &Session, request: &R, mode: Mode) -> Result<Won> {
+    let entrances: Local<Entrances<R>> = session.local(request.line().0);
+    let (_ticket, outcome) = enter(&entrances, session, request, mode);
+    let closed = |_| Err(Error::new(ErrorKind::Closed, "lock", ""));
+    match outcome {
+        Some(outcome) => outcome.await.unwrap_or_else(closed),
+        // On the heap, so that a task that only waits takes little memory.
+        None => Box::pin(request.clone().attempt(session.clone(), mode)).await,
+    }
+}
+
+/// Takes a ticket, and says where the outcome will arrive unless the caller is the first.
+fn enter<R: Request>(
+    entrances: &Entrances<R>,
+    session: &Session,
+    request: &R,
+    mode: Mode,
+) -> (Ticket<R>, Option<oneshot::Receiver<Result<Won>>>) {
+    let (mut entrances, key) = (lock(entrances), (request.line().1, mode));
+    let open = entrances.get_mut(&key).and_then(|it| Some((it.sender.upgrade()?, it)));
+    let Some((sender, entrance)) = open else {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let entrance =
+            Entrance { sender: sender.downgrade(), receiver: Some(receiver), last_ticket: FIRST };
+        entrances.insert(key, entrance);
+        return (Ticket { number: FIRST, sender }, None);
+    };
+    if let Some(messages) = entrance.receiver.take() {
+        spawn(session.client(), serve(session.clone(), mode, messages));
+    }
+    entrance.last_ticket += 1;
+    let (number, (outcome, receiver)) = (entrance.last_ticket, oneshot::channel());
+    let _ = sender.send(Message::Asks(number, Caller { request: request.clone(), outcome }));
+    (Ticket { number, sender }, Some(receiver))
+}
+
+/// An attempt that is under way, and the caller that it is for now.
+struct Place<R> {
+    ticket: u64,
+    caller: Caller<R>,
+    /// The ticket and request that it began with.
+    origin: (u64, R),
+    /// Callers up to this ticket had asked before it began, so its outcome is not stale for them.
+    asked_before: u64,
+    abort: AbortHandle,
+}
+
+async fn serve<R: Request>(
+    session: Session,
+    mode: Mode,
+    mut messages: mpsc::UnboundedReceiver<Message<R>>,
+) {
+    let (mut queue, mut places) = (BTreeMap::<u64, Caller<R>>::new(), Vec::<Place<R>>::new());
+    let (mut attempts, mut window) = (FuturesUnordered::new(), WINDOW - 1);
+    loop {
+        let asked_before = queue.last_key_value().map_or(FIRST, |(ticket, _)| *ticket);
+        while places.len() < window
+            && let Some((ticket, caller)) = queue.pop_first()
+        {
+            let attempt = caller.request.clone().attempt(session.clone(), mode);
+            let (attempt, abort) = abortable(attempt.map(move |outcome| (ticket, outcome)));
+            attempts.push(attempt);
+            places.push(Place {
+                ticket,
+                origin: (ticket, caller.request.clone()),
+                caller,
+                asked_before,
+                abort,
+            });
+        }
+        tokio::select! {
+            biased;
+            Some(ended) = attempts.next() => {
+                if let Ok((origin, outcome)) = ended
+                    && let Some(at) = places.iter().position(|place| place.origin.0 == origin)
+                {
+                    deliver(places.swap_remove(at), outcome, &mut queue, mode);
+                }
+            }
+            message = messages.recv() => match message {
+                None => return,
+                Some(Message::Asks(ticket, caller)) => drop(queue.insert(ticket, caller)),
+                Some(Message::Leaves(FIRST)) => window = WINDOW,
+                Some(Message::Leaves(ticket)) => match places.iter().position(|it| it.ticket == ticket) {
+                    Some(at) if !places[at].pass_on(&mut queue, mode) => places.swap_remove(at).abort.abort(),
+                    _ => drop(queue.remove(&ticket)),
+                },
             },
         }
-    };
-    let Attempt { future, first_later_ticket, .. } = place.unfinished.get_or_insert_with(|| {
-        let first_later_ticket = lock(&queue).next_ticket;
-        Attempt { future: attempt(session), terms: Arc::clone(terms), mode, first_later_ticket }
-    });
-    let (outcome, first_later_ticket) = (future.await, *first_later_ticket);
-    place.unfinished = None;
-    let won = outcome?;
-    if won.is_none() || is_shared {
-        for waiter in take_earlier(&queue, first_later_ticket, terms) {
+    }
+}
+
+impl<R: Request> Place<R> {
+    /// Gives it to the first caller in the `queue`, and says whether that could be done.
+    fn pass_on(&mut self, queue: &mut BTreeMap<u64, Caller<R>>, mode: Mode) -> bool {
+        // A try may have looked before that caller asked.
+        let next = queue.first_entry().filter(|_| mode == Mode::Wait);
+        let Some(next) = next.filter(|it| it.get().request.can_take_over(&self.origin.1)) else {
+            return false;
+        };
+        (self.ticket, self.caller) = next.remove_entry();
+        true
+    }
+}
+
+fn deliver<R: Request>(
+    mut place: Place<R>,
+    outcome: Result<Won>,
+    queue: &mut BTreeMap<u64, Caller<R>>,
+    mode: Mode,
+) {
+    while place.caller.outcome.is_closed() && place.pass_on(queue, mode) {}
+    let Place { caller, origin: (_, made_for), asked_before, .. } = place;
+    let request = &caller.request;
+    if let Ok(Some(nodes)) = &outcome
+        && request.data() != made_for.data()
+    {
+        relabel(nodes, request.data());
+    }
+    // That the lock is taken is an answer for others too, and a reader's node is one for other readers.
+    if let Ok(won) = &outcome
+        && (won.is_none() || request.line().1 == Kind::Read)
+    {
+        while let Some(next) = queue.first_entry().filter(|next| {
+            let other = &next.get().request;
+            *next.key() <= asked_before
+                && other.can_take_over(request)
+                && (won.is_none() || other.data() == request.data())
+        }) {
             let shares =
                 won.as_ref().and_then(|nodes| nodes.iter().map(OwnedNode::share).collect());
-            let _ = waiter.turn.send(Turn::Answered(shares));
+            let _ = next.remove().outcome.send(Ok(shares));
         }
     }
-    Ok(won)
+    let _ = caller.outcome.send(outcome);
 }
 
-fn enter(shared: &Local<Mutex<Queue>>, terms: &Arc<str>) -> Result<Place, Ticket> {
-    let mut queue = lock(shared);
-    if queue.places_taken < WINDOW {
-        queue.places_taken += 1;
-        return Ok(Place { queue: shared.clone(), unfinished: None });
-    }
-    let ((sender, turn), number) = (oneshot::channel(), queue.next_ticket);
-    queue.next_ticket += 1;
-    queue.waiting.insert(number, Waiter { terms: Arc::clone(terms), turn: sender });
-    Err(Ticket { queue: shared.clone(), number, turn })
-}
-
-/// Takes waiters off the front for as long as they have these `terms` and a ticket below `limit`.
-fn take_earlier(queue: &Mutex<Queue>, limit: u64, terms: &Arc<str>) -> Vec<Waiter> {
-    let mut queue = lock(queue);
-    let next = || {
-        let first = queue.waiting.first_entry()?;
-        (*first.key() < limit && first.get().terms == *terms).then(|| first.remove())
+/// Writes `data` to nodes that were made for another caller. The grant does not wait for that, or its
+/// caller might give up meanwhile as well.
+fn relabel(nodes: &[OwnedNode], data: &str) {
+    let Some(session) = nodes.first().map(OwnedNode::session) else { return };
+    let write = |node: &OwnedNode| {
+        revoke::set_unless_asked(session.clone(), node.path().to_owned(), data.to_owned())
     };
-    std::iter::from_fn(next).collect()
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        let mut queue = lock(&self.queue);
-        let Some((_, next)) = queue.waiting.pop_first() else {
-            queue.places_taken -= 1;
-            return;
-        };
-        drop(queue);
-        // A try may have looked before the next task asked, and an attempt that has panicked cannot go on.
-        let unfinished = self.unfinished.take().filter(|attempt| {
-            attempt.mode == Mode::Wait && attempt.terms == next.terms && !std::thread::panicking()
-        });
-        // If that task has just left, the new place is dropped here, and so goes to the one after it.
-        let _ = next.turn.send(Turn::Place(Place { queue: self.queue.clone(), unfinished }));
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        lock(&self.queue).waiting.remove(&self.number);
+    let mut writes = Box::pin(join_all(nodes.iter().map(write)));
+    // The first poll queues the writes, so the holder's own reads come after them.
+    if (&mut writes).now_or_never().is_none() {
+        spawn(session.client(), writes);
     }
 }

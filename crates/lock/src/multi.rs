@@ -11,9 +11,10 @@ use futures_util::future::{Either, select, try_join, try_join_all};
 use zk_recipes_core::recipe::{HoldOptions, OwnedNode, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Multiple, Result, path};
 
-use crate::acquire::{self, Acquire, Mode};
-use crate::line::{Line, node_deleted};
-use crate::order::LOCK;
+use crate::acquire::{self, Acquire, Mode, node_deleted};
+use crate::line::Line;
+use crate::local_line::{Request, Won, in_turn};
+use crate::order::Kind;
 use crate::{Contender, contender};
 
 /// How many paths are tried at once.
@@ -47,6 +48,8 @@ const LARGEST_BATCH: usize = 256;
 pub struct MultiLock {
     client: Client,
     lines: Arc<Vec<Line>>,
+    /// All the paths, so that tasks which want the same ones stand in one line inside the process.
+    name: Arc<str>,
 }
 
 impl MultiLock {
@@ -55,7 +58,10 @@ impl MultiLock {
         let paths: BTreeSet<String> = paths.into_iter().map(Into::into).collect();
         Self {
             client: client.clone(),
-            lines: Arc::new(paths.into_iter().map(|path| Line::new(client, path, LOCK)).collect()),
+            name: Vec::from_iter(paths.iter().map(String::as_str)).join("\0").into(),
+            lines: Arc::new(
+                paths.into_iter().map(|path| Line::new(client, path, Kind::Mutex)).collect(),
+            ),
         }
     }
 
@@ -98,8 +104,7 @@ impl MultiLock {
     }
 
     async fn try_all(&self, session: &Session) -> Result<Option<Vec<OwnedNode>>> {
-        let looks = self.lines.iter().map(|line| line.looks_taken(session));
-        if try_join_all(looks).await?.contains(&true) {
+        if Line::any_looks_taken(&self.lines, session).await? {
             return Ok(None);
         }
         // The first goes alone, so that two tries for the same paths do not each get some and both fail.
@@ -118,7 +123,7 @@ impl MultiLock {
     async fn wait_for_all(&self, session: &Session) -> Result<Vec<OwnedNode>> {
         let (mut nodes, mut watched, mut size) = (Vec::<OwnedNode>::new(), 0, LARGEST_BATCH);
         while let [line, rest @ ..] = &self.lines[nodes.len()..] {
-            let next = pin!(line.reach_front(session, Mode::Wait));
+            let next = pin!(in_turn(session, line, Mode::Wait));
             let beyond = pin!(take_free(&rest[..size.min(rest.len())], session));
             // Replies come in order, so if those beyond it have theirs first, the next one is taken.
             let (next, beyond) = match select(next, beyond).await {
@@ -145,8 +150,29 @@ impl MultiLock {
 
 /// Tries all of `lines` at once, and keeps the locks that come before the first which is taken.
 async fn take_free(lines: &[Line], session: &Session) -> Result<Vec<OwnedNode>> {
-    let tries = lines.iter().map(|line| line.reach_front(session, Mode::TryAtOnce));
+    let tries = lines.iter().map(|line| in_turn(session, line, Mode::TryAtOnce));
     Ok(try_join_all(tries).await?.into_iter().map_while(|won| won).flatten().collect())
+}
+
+impl Request for MultiLock {
+    fn line(&self) -> (&str, Kind) {
+        (&self.name, Kind::Mutex)
+    }
+
+    fn data(&self) -> &str {
+        self.lines.first().map_or("", |line| &line.identity)
+    }
+
+    fn can_take_over(&self, _: &Self) -> bool {
+        true
+    }
+
+    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+        match mode {
+            Mode::Wait => self.wait_for_all(&session).await.map(Some),
+            _ => self.try_all(&session).await,
+        }
+    }
 }
 
 impl Acquire for MultiLock {
@@ -162,11 +188,7 @@ impl Acquire for MultiLock {
                 .because("a MultiLock needs at least one path"));
         }
         self.lines.iter().try_for_each(|line| path::validate(&line.path))?;
-        let won = match mode {
-            Mode::Wait => Some(self.wait_for_all(&session).await?),
-            _ => self.try_all(&session).await?,
-        };
-        let Some(nodes) = won else { return Ok(None) };
+        let Some(nodes) = in_turn(&session, self, mode).await? else { return Ok(None) };
         Guard::confirm(nodes, HoldOptions::new("multi_lock")).await.map(Some)
     }
 }

@@ -8,7 +8,7 @@ use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result};
 
 use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
-use crate::order::{self, LOCK};
+use crate::order::{self, Kind};
 use crate::{Contender, contender, revoke};
 
 /// A lock with one holder, granted in the order of asking.
@@ -41,14 +41,17 @@ use crate::{Contender, contender, revoke};
 #[derive(Clone, Debug)]
 #[doc(alias = "InterProcessMutex", alias = "InterProcessLock", alias = "Lock")]
 pub struct Mutex {
-    line: Line,
-    options: HoldOptions,
+    pub(crate) line: Line,
+    pub(crate) options: HoldOptions,
 }
 
 impl Mutex {
     /// The mutex at `path`. Nothing is sent or checked until it is used.
     pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { line: Line::new(client, path.into(), LOCK), options: HoldOptions::new("mutex") }
+        Self {
+            line: Line::new(client, path.into(), Kind::Mutex),
+            options: HoldOptions::new("mutex"),
+        }
     }
 
     /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
@@ -62,7 +65,7 @@ impl Mutex {
     /// marker that stands for a read lock, which others would share, locking fails with `InvalidInput`.
     #[must_use]
     pub fn for_recipe(mut self, marker: &'static str, options: HoldOptions) -> Self {
-        self.line.marker = marker;
+        self.line.kind = Kind::Recipe(marker);
         Self { options, ..self }
     }
 
@@ -123,7 +126,7 @@ impl Mutex {
     /// asked. See [`Revocable`](crate::Revocable).
     #[doc(alias = "Revoker")]
     pub async fn revoke(&self) -> Result<bool> {
-        revoke::ask_holders(&self.line).await
+        revoke::ask_holders(&self.line.client, self.path()).await
     }
 }
 
@@ -135,10 +138,10 @@ impl Acquire for Mutex {
     }
 
     async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Guard>> {
-        if order::marks_reader(self.line.marker) {
+        if order::marks_reader(self.line.kind.marker()) {
             let cause = format!(
                 "the marker {:?} stands for a read lock, which is shared",
-                self.line.marker
+                self.line.kind.marker()
             );
             return Err(Error::new(ErrorKind::InvalidInput, "lock", self.path()).because(cause));
         }

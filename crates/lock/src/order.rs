@@ -4,14 +4,41 @@
 //! ordered by that number whatever their marker, so that different recipes and clients on one path still
 //! exclude each other.
 
+use zk_recipes_core::recipe::OwnedNode;
+
+use crate::grant::Role;
+
 pub(crate) const LOCK: &str = "lock-";
-pub(crate) const LEASE: &str = "lease-";
+pub(crate) const PERMIT: &str = "lease-";
 pub(crate) const READ: &str = "__READ__";
 pub(crate) const WRITE: &str = "__WRIT__";
 const LATCH: &str = "latch-";
 const KAZOO_LOCK: &str = "__lock__";
 const KAZOO_READ: &str = "__rlock__";
 const DIGITS: usize = 10;
+
+/// What a contender of ours asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Mutex,
+    Read,
+    Write,
+    Permit,
+    /// A mutex whose nodes have this marker, as an election's do.
+    Recipe(&'static str),
+}
+
+impl Kind {
+    pub(crate) fn marker(self) -> &'static str {
+        match self {
+            Self::Mutex => LOCK,
+            Self::Read => READ,
+            Self::Write => WRITE,
+            Self::Permit => PERMIT,
+            Self::Recipe(marker) => marker,
+        }
+    }
+}
 
 /// Splits a name into the part that the client chose and the number that the server appended.
 pub(crate) fn split(name: &str) -> Option<(&str, i32)> {
@@ -40,7 +67,7 @@ pub(crate) fn is_lock(name: &str) -> bool {
 
 /// Whether its name alone shows that it belongs to a lock, semaphore or election.
 pub(crate) fn has_known_marker(name: &str) -> bool {
-    is_lock(name) || has_marker(name, LATCH) || has_marker(name, LEASE)
+    is_lock(name) || has_marker(name, LATCH) || has_marker(name, PERMIT)
 }
 
 /// A marker that is a word counts only as a whole word: `block-0000000001` has none.
@@ -57,9 +84,13 @@ pub(crate) fn marks_reader(head: &str) -> bool {
     head.ends_with(READ) || head.ends_with(KAZOO_READ)
 }
 
-/// Whether its owner may put a read node in its place before it goes.
-pub(crate) fn may_downgrade(name: &str) -> bool {
-    split(name).is_some_and(|(head, _)| head.ends_with(WRITE))
+pub(crate) fn role(name: &str) -> Role {
+    match (has_marker(name, WRITE), OwnedNode::is_marked(name)) {
+        (true, true) => Role::AnnouncingWriter,
+        (true, false) => Role::SilentWriter,
+        _ if is_reader(name) => Role::Reader,
+        _ => Role::Exclusive,
+    }
 }
 
 /// Those of `names` that end in a number, first in line first.

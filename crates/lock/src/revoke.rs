@@ -3,10 +3,9 @@
 
 use futures_util::FutureExt;
 use futures_util::future::select_all;
-use zk_recipes_core::recipe::unless;
-use zk_recipes_core::{ErrorKind, Hold, Node, Result, path};
+use zk_recipes_core::recipe::{Session, unless};
+use zk_recipes_core::{Client, ErrorKind, Hold, Node, Result, path};
 
-use crate::line::Line;
 use crate::{contender, order};
 
 /// What Curator's `Revoker` writes to a holder's node.
@@ -56,15 +55,28 @@ impl<K> Revocable for Hold<K> {
     }
 }
 
+/// Replaces the data of one of the session's nodes, unless that would wipe out a request to let go. The data
+/// is only for display, so a failure is ignored.
+pub(crate) async fn set_unless_asked(session: Session, node: String, data: String) {
+    let (client, mut version) = (session.client(), 0);
+    while let Err(error) = client.set(&node, &data).if_version(version).idempotent().await
+        && error.kind() == ErrorKind::BadVersion
+        && let Ok(found) = client.get(&node).await
+        && found.value != REQUEST
+    {
+        version = found.stat.version;
+    }
+}
+
 /// Writes only to the nodes of locks. A Java latch candidate watches the node ahead of it just once, so
 /// after a write there it would miss the deletion, and nobody would lead. Other clients' elections keep
 /// data of their own in their nodes.
-pub(crate) async fn ask_holders(line: &Line) -> Result<bool> {
+pub(crate) async fn ask_holders(client: &Client, lock: &str) -> Result<bool> {
     let mut has_asked = false;
-    for holder in contender::list(&line.client, &line.path).await? {
+    for holder in contender::list(client, lock).await? {
         if holder.is_holder && order::is_lock(path::split(&holder.node).1) {
             // A repeat is harmless: it writes the same text, and no later holder has this node's name.
-            let asked = line.client.set(&holder.node, REQUEST).idempotent().await;
+            let asked = client.set(&holder.node, REQUEST).idempotent().await;
             has_asked |= unless(ErrorKind::NoNode, asked)?.is_some();
         }
     }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use zk_recipes_core::recipe::{HoldOptions, Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Shared, path};
 
-use crate::acquire::{self, Acquire, Mode};
-use crate::line::{Line, node_deleted};
-use crate::order::{self, READ, WRITE};
-use crate::{Contender, Mutex, blockers, contender, revoke};
+use crate::acquire::{self, Acquire, Mode, node_deleted};
+use crate::grant::Role;
+use crate::line::Line;
+use crate::order::{self, Kind, READ};
+use crate::{Contender, Mutex, contender, revoke};
 
 /// A lock for many readers or one writer, granted in the order of asking, so that neither starves.
 ///
@@ -52,8 +53,9 @@ impl RwLock {
     /// The lock at `path`. Nothing is sent or checked until it is used.
     pub fn new(client: &Client, path: impl Into<String>) -> Self {
         let path = path.into();
-        let writers = Mutex::new(client, &path).for_recipe(WRITE, HoldOptions::new("write_lock"));
-        Self { readers: Readers(Line::new(client, path, READ)), writers }
+        let line = Line::new(client, path.clone(), Kind::Write);
+        let writers = Mutex { line, options: HoldOptions::new("write_lock") };
+        Self { readers: Readers(Line::new(client, path, Kind::Read)), writers }
     }
 
     /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
@@ -123,21 +125,23 @@ impl RwLock {
         let (line, session) = (&self.readers.0, writing.session());
         let write_node = writing.nodes().next().unwrap_or_default();
         let (parent, name) = path::split(write_node);
-        let is_ours =
-            parent == self.path() && *session.client() == line.client && order::may_downgrade(name);
+        let is_ours = parent == self.path()
+            && *session.client() == line.client
+            && order::role(name) == Role::AnnouncingWriter;
         let Some((_, number)) = order::split(name).filter(|_| is_ours) else {
             let cause = "the guard is not this lock's write guard";
             return Err(
                 Error::new(ErrorKind::InvalidInput, "downgrade", self.path()).because(cause)
             );
         };
+        // The next writer must look for the read node. This tells one of the same session, and the write to
+        // the node below tells any other.
+        writing.forbid_early_handover();
         let take_place = async {
             let identity = &*line.identity;
             let node =
                 session.create_unique(parent, &format!("{READ}{number:010}"), identity).await?;
-            // These two tell the next writer to look for the read node. If the write node has gone
-            // before that, a writer may have got in between.
-            blockers::note_downgrade(session, parent);
+            // If the write node has gone by now, a writer may have got in between.
             let told = session.client().set(write_node, identity).idempotent().await;
             unless(ErrorKind::NoNode, told)?.ok_or_else(|| node_deleted(parent))?;
             Guard::confirm([node], Readers::options()).await
@@ -154,7 +158,7 @@ impl RwLock {
 
     /// Asks every holder to release, and says whether there was one. See [`Revocable`](crate::Revocable).
     pub async fn revoke(&self) -> Result<bool> {
-        revoke::ask_holders(&self.readers.0).await
+        revoke::ask_holders(&self.readers.0.client, self.path()).await
     }
 }
 

@@ -3,8 +3,8 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use zk_recipes_core::internal::lock;
-use zk_recipes_core::recipe::{Local, Session};
+use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::recipe::Session;
 
 /// A session's whole room, in parts small enough to give any node its share.
 const WHOLE: u64 = 1 << 40;

@@ -126,7 +126,7 @@ async fn peers_that_disagree_on_the_limit_are_told() -> Result<()> {
         assert_eq!(kind(other.acquire(4).await), ErrorKind::InvalidInput);
     }
     assert_eq!(
-        Semaphore::contenders(&rig.admin, &rig.path).await?[0].identity,
+        Semaphore::contenders_at(&rig.admin, &rig.path).await?[0].identity,
         rig.admin.identity()
     );
     Ok(())

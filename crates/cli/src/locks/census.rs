@@ -229,7 +229,7 @@ impl Sightings {
             let path = path::split(&leases).0;
             self.lines.remove(&leases);
             self.lines.remove(&path::join(path, "locks"));
-            let line = Semaphore::contenders(client, path).await?;
+            let line = Semaphore::contenders_at(client, path).await?;
             semaphores.push(Recipe::of_line(path, Kind::Semaphore, line));
         }
         Ok(semaphores)

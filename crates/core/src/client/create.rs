@@ -1,12 +1,12 @@
-//! The create call and its options, and how each option finds out what became of a lost reply.
+//! The create call and its options.
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::{AnySession, Attempts, Client, NewNode, Parents, Scope, find_protected};
-use crate::session::{Answer, Connection};
+use super::{AnySession, Attempts, Client, Creation, Mark, NewNode, Parents, Scope};
+use crate::session::{Connection, Fault};
 use crate::transport::{Request, Write};
-use crate::types::{Acl, CreateMode, Encode, Error, ErrorKind, Result, SessionId, codec};
+use crate::types::{Acl, CreateMode, Encode, Error, ErrorKind, Result, codec};
 
 /// # Writing
 impl<S: Scope> Client<S> {
@@ -110,90 +110,38 @@ impl<S: Scope> Create<S> {
         let mut node =
             NewNode::new(config, &self.path, self.data.clone()?, self.mode, self.parents)?;
         node.acl = self.acl.clone().unwrap_or(node.acl);
-        let attempts = Attempts::new(&self.client, "create", &self.path);
-        let created = if self.protected {
-            self.run_protected(node, attempts).await
-        } else {
-            self.run_plain(node, attempts).await
+        let mark = match (self.protected, self.idempotent) {
+            (true, _) => Mark::Name,
+            (false, true) => Mark::Data,
+            (false, false) => Mark::None,
         };
-        Ok(config.relative(&created.map_err(Error::naming_parent)?).to_owned())
-    }
-
-    async fn run_plain(&self, node: NewNode, mut attempts: Attempts<'_>) -> Result<String> {
-        node.check_size(self.client.config())?;
-        loop {
-            let connection = attempts.connection().await?;
-            match self.send_plain(&node, &connection, attempts.in_doubt).await {
-                Ok(path) => return Ok(path),
-                Err(fault) => attempts.absorb_write(fault, self.idempotent).await?,
-            }
+        let mut creation = Creation::new(config, node, mark)?;
+        let created = self.create_or_set(&mut creation).await.map_err(Error::naming_parent);
+        if created.is_err()
+            && let Some(Ok(connection)) = self.client.status().connection_now(None)
+        {
+            // A refusal leaves an empty node, which blocks nobody.
+            let _ = creation.remove_unused_parent(config, &connection).await;
         }
+        Ok(config.relative(&created?).to_owned())
     }
 
-    async fn send_plain(
-        &self,
-        node: &NewNode,
-        connection: &Connection,
-        is_repeat: bool,
-    ) -> Answer<String> {
+    async fn create_or_set(&self, creation: &mut Creation) -> Result<String> {
+        let mut attempts = Attempts::new(&self.client, "create", &self.path);
         loop {
-            let refusal = match node.send(self.client.config(), connection).await {
-                Err(fault) if fault.is(ErrorKind::NodeExists) => fault,
-                answer => return answer.map(|(path, _)| path),
-            };
-            if self.or_set {
-                let set =
-                    Write::Set { path: node.path.clone(), data: node.data.clone(), version: None };
-                match connection.set(Request::Write(set)).await {
-                    Err(fault) if fault.is(ErrorKind::NoNode) => continue,
-                    answer => return answer.map(|_| node.path.clone()),
-                }
+            if let Some(made) = creation.run(self.client.config(), &mut attempts, None).await? {
+                return Ok(made.path);
+            } else if !self.or_set {
+                return Err(attempts.fail(Error::new(ErrorKind::NodeExists, "", "")));
             }
-            let owner = if node.mode.is_ephemeral() { connection.session.id.0 } else { 0 };
-            let is_ours = is_repeat && {
-                let found = connection.get(&node.path).await?;
-                found.value == node.data
-                    && found.stat.version == 0
-                    && found.stat.ephemeral_owner == owner
+            let NewNode { path, data, .. } = creation.node();
+            let set = |connection: Connection| async move {
+                let set = Write::Set { path: path.clone(), data: data.clone(), version: None };
+                connection.set(Request::Write(set)).await.map(Some).or_else(Fault::unless_absent)
             };
-            return if is_ours { Ok(node.path.clone()) } else { Err(refusal) };
-        }
-    }
-
-    async fn run_protected(&self, plain: NewNode, mut attempts: Attempts<'_>) -> Result<String> {
-        let config = self.client.config();
-        let mut node = plain.protected(config.runtime().uuid());
-        node.check_size(config)?;
-        let mut sent_on: Option<SessionId> = None;
-        loop {
-            let connection = attempts.connection().await?;
-            let is_new_session = sent_on.is_some_and(|session| session != connection.session.id);
-            if attempts.in_doubt && is_new_session && node.mode.is_ephemeral() {
-                // Whatever the old session made goes with it, and must not be taken for ours.
-                node = plain.protected(config.runtime().uuid());
-            } else if attempts.in_doubt {
-                match find_protected(&connection, &node.path).await {
-                    Ok(Some(path)) => return Ok(path),
-                    // The old session may live on somewhere, with our request still on its way.
-                    Ok(None) if is_new_session => {
-                        return Err(attempts.unknown("its session was lost"));
-                    }
-                    Ok(None) if connection.session.may_have_late_writes() => {
-                        return Err(attempts.unknown("it may still be on its way from an observer"));
-                    }
-                    Ok(None) => {}
-                    Err(fault) => {
-                        attempts.absorb(fault).await?;
-                        continue;
-                    }
-                }
+            if attempts.write(self.idempotent, set).await?.is_some() {
+                return Ok(path.clone());
             }
-            (attempts.in_doubt, sent_on) = (false, Some(connection.session.id));
-            let fault = match node.send(config, &connection).await {
-                Ok((path, _)) => return Ok(path),
-                Err(fault) => fault,
-            };
-            attempts.absorb_write(fault, true).await?;
         }
     }
 }

@@ -10,6 +10,7 @@ mod bulk_reads;
 mod combiner;
 mod config;
 mod create;
+mod creation;
 mod delete;
 mod delete_tree;
 mod namespace;
@@ -34,16 +35,16 @@ pub use self::builder::ClientBuilder;
 pub(crate) use self::bulk::read_all;
 pub(crate) use self::config::Config;
 pub use self::create::Create;
+pub(crate) use self::creation::{Creation, Made, Mark, find};
 pub use self::delete::Delete;
-pub(crate) use self::new_node::{
-    NewNode, Parents, find_protected, reap_stand_ins, reap_unused_parents,
-};
+pub(crate) use self::new_node::{NewNode, Parents, reap_stand_ins};
 pub use self::scope::{AnySession, OneSession, Scope};
 pub use self::set::Set;
 pub use self::subtree::{Subtree, SubtreeNode};
+pub(crate) use self::transaction::Prepared;
 pub use self::transaction::Transaction;
 use self::watch_session::WatchSession;
-use crate::session::{Locals, Role, Status, Supervisor};
+use crate::session::{Local, Locals, Role, Status, Supervisor};
 use crate::transport::Runtime;
 use crate::types::{ConnectionState, Error, ErrorKind, Health, Result, Updates};
 
@@ -186,8 +187,10 @@ impl<S: Scope> Client<S> {
         self.config().runtime()
     }
 
-    pub(crate) fn locals(&self) -> &Locals {
-        &self.shared.locals
+    /// The `T` that all users of this client share under `key`, which is made if nobody has it now.
+    #[doc(hidden)]
+    pub fn local<T: Default + Send + Sync>(&self, key: &str) -> Local<T> {
+        self.shared.locals.find_or_make(key)
     }
 
     /// Where the main session stands.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Config, NewNode, Parents};
+use super::{Config, Creation, Mark, NewNode, Parents};
 use crate::session::{Answer, Connection, Fault};
 use crate::types::{CreateMode, ErrorKind};
 
@@ -24,7 +24,6 @@ pub(super) async fn ensure(config: &Config, connection: Connection) -> Answer<()
         found => found.map(drop),
     };
     match answer {
-        Err(fault) if fault.is(ErrorKind::NodeExists) => Ok(()),
         Err(Fault::Refused(error)) => {
             Err(Fault::Refused(error.during(OPERATION, &config.namespace)))
         }
@@ -34,5 +33,6 @@ pub(super) async fn ensure(config: &Config, connection: Connection) -> Answer<()
 
 async fn create(config: &Config, connection: &Connection) -> Answer<()> {
     let node = NewNode::new(config, "/", Bytes::new(), CreateMode::Persistent, Parents::Persistent);
-    node.map_err(Fault::Refused)?.send(config, connection).await.map(drop)
+    let creation = node.and_then(|node| Creation::new(config, node, Mark::None));
+    creation.map_err(Fault::Refused)?.send(config, connection).await.map(drop)
 }

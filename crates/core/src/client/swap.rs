@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::set::Change;
-use super::{Attempts, Client, Config, NewNode, Parents, Scope};
+use super::{Attempts, Client, Config, Creation, Mark, NewNode, Parents, Scope};
 use crate::session::{Answer, Connection, Fault};
 use crate::types::{CreateMode, ErrorKind, Node, Result, Stat};
 
@@ -59,9 +59,15 @@ pub(super) async fn write(
                     Change::new(config, OPERATION, path, data.clone(), Some(old.stat.version))?;
                 connection.set(change.request()).await
             }
-            // ZooKeeper 3.4 gives no stat for a create. The default matches no read, so one will follow.
-            None => (new_node(config, path, &data)?.send(config, &connection).await)
-                .map(|(_, stat)| stat.unwrap_or_else(Stat::default)),
+            // The default stat matches no read, so one will follow.
+            None => {
+                let mut creation =
+                    Creation::new(config, new_node(config, path, &data)?, Mark::None)?;
+                match creation.send(config, &connection).await {
+                    Ok(None) => return Ok(None),
+                    made => made.map(|_| Stat::default()),
+                }
+            }
         };
         match answer {
             Ok(stat) => return Ok(Some(Node { value: data, stat })),

@@ -1,7 +1,14 @@
 //! Removes a session's node, however far its create has got.
 //!
-//! A [`Cleanup`] exists before the create is sent, so that no point at which a future can be dropped is
-//! without one. It goes on until a server confirms that there is no node, or the session ends.
+//! A [`Cleanup`] exists before the create is sent, and the create runs inside it. So there is no point at which
+//! a future can be dropped without one. It first settles the create, and then deletes the node, again and again
+//! until a server confirms that there is none, or the session ends.
+//!
+//! A name with a UUID is never used again, so its delete is harmless whenever it arrives. A fixed name has other
+//! owners after this one, whose nodes a late delete must not hit. Three things see to that. The session's other
+//! tasks stay away from the name until this is done. The delete is sent only while the node is known to be this
+//! session's, and is applied only while the session lives. And if such a delete is lost where it could still
+//! arrive, the session is given up, which voids it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,117 +18,149 @@ use tracing::warn;
 
 use super::Session;
 use super::sibling::Ownership;
-use crate::client::{find_protected, reap_stand_ins, reap_unused_parents};
+use crate::client::{Config, Creation, Made, Mark, find, reap_stand_ins};
 use crate::session::{
-    Answer, Connection, Counted, Fault, PendingReply, Priority, SessionState, Status, created,
+    Answer, Connection, Counted, Fault, PendingReply, Priority, SessionState, Status,
 };
-use crate::transport::{Instant, Request, Write};
+use crate::transport::{Request, Write};
 use crate::types::{LossReason, Result, path};
 
 /// How long a create may be held up between an observer and its follower. Servers drop such a link
 /// after `syncLimit`, which is seconds.
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
-/// How to find the node, by the server's paths.
-pub(super) enum Target {
-    /// Nobody else will ever use this path.
-    Unique(String),
-    /// Only the start of its name is known, and nobody else will ever use that.
-    Prefix(String),
-    /// Others use this path too. The claim keeps this session's other tasks out until we are done.
-    Contested { path: String, _claim: Counted },
-}
-
-/// Removes its target when dropped.
+/// Removes its node when dropped.
 pub(super) struct Cleanup {
     session: Session,
-    /// `None` once there is certainly no node.
-    pub(super) target: Option<Target>,
-    /// The reply to a create that is under way.
-    pub(super) creating: Option<PendingReply>,
-    /// Whether the reply to a create was lost, and its node has not been looked for since.
-    pub(super) is_in_doubt: bool,
-    /// The connection whose watch shows that the node is still ours, which saves looking first.
-    pub(super) watched_on: Option<Connection>,
-    /// Whether parents have been sent for a node that is not known to be made.
-    pub(super) has_sent_parents: bool,
-    pub(super) armed_at: Instant,
-    /// For a node with a UUID in its name. All who [share](Self::share) the node have it.
-    pub(super) ownership: Option<Arc<Ownership>>,
+    /// `None` once there is nothing to remove.
+    target: Option<Target>,
+}
+
+struct Target {
+    stage: Stage,
+    name: Name,
+}
+
+enum Stage {
+    Creating(Box<Creation>),
+    /// By the server's path.
+    Made(String),
+}
+
+enum Name {
+    /// It has a UUID. Once the node is made, all who [share](Cleanup::share) it have its ownership.
+    Unique(Option<Arc<Ownership>>),
+    /// The claim keeps this session's other tasks away from it.
+    Fixed { _claim: Counted },
 }
 
 impl Cleanup {
-    pub(super) fn new(session: &Session, target: Target) -> Self {
-        let (session, armed_at) = (session.clone(), session.client().runtime().now());
-        let (target, creating, ownership) = (Some(target), None, None);
-        Self {
-            session,
-            target,
-            creating,
-            is_in_doubt: false,
-            watched_on: None,
-            has_sent_parents: false,
-            armed_at,
-            ownership,
+    /// Carries out `creation`, which is of a fixed name if there is a `claim` on that. Gives no node if another
+    /// is in the way.
+    pub(super) async fn create(
+        session: &Session,
+        creation: Creation,
+        claim: Option<Counted>,
+        (operation, path): (&'static str, &str),
+    ) -> Result<(Self, Option<Made>)> {
+        let name = claim.map_or(Name::Unique(None), |_claim| Name::Fixed { _claim });
+        let (mark, stage) = (name.mark(), Stage::Creating(Box::new(creation)));
+        let mut cleanup = Self { session: session.clone(), target: Some(Target { stage, name }) };
+        let mut made = None;
+        if let Some(Target { stage: Stage::Creating(creation), .. }) = &mut cleanup.target {
+            let (config, mut attempts) =
+                (session.client().config(), session.attempts(operation, path));
+            made = creation
+                .run(config, &mut attempts, Some(&|late| start_sweep(session, late, mark)))
+                .await?;
         }
+        made.iter().for_each(|made| cleanup.take_over(&made.path));
+        Ok((cleanup, made))
+    }
+
+    /// From now on it removes the node at the server's `path`.
+    pub(super) fn take_over(&mut self, path: &str) {
+        let Some(Target { stage, name }) = &mut self.target else { return };
+        *stage = Stage::Made(path.to_owned());
+        if let Name::Unique(ownership) = name {
+            *ownership = Some(Arc::new(Ownership::new(&self.session, path)));
+        }
+    }
+
+    /// Says that the node has gone by other means.
+    pub(super) fn disarm(&mut self) {
+        self.target = None;
     }
 
     /// Another cleanup for the same node, which is then removed by whichever starts last.
     pub(super) fn share(&self) -> Option<Self> {
-        let Some(Target::Unique(path)) = &self.target else { return None };
-        let mut shared = Self::new(&self.session, Target::Unique(path.clone()));
-        (shared.armed_at, shared.ownership) = (self.armed_at, self.ownership.clone());
-        Some(shared)
+        let (name, path) =
+            (Name::Unique(Some(Arc::clone(self.ownership()?))), self.target.as_ref()?.stage.path());
+        Some(Self {
+            session: self.session.clone(),
+            target: Some(Target { stage: Stage::Made(path.to_owned()), name }),
+        })
     }
 
-    /// Makes the session's other tasks wait until the servers have removed the node.
-    pub(super) fn forbid_early_handover(&self) {
-        self.ownership.iter().for_each(|ownership| ownership.disown());
+    pub(super) fn ownership(&self) -> Option<&Arc<Ownership>> {
+        if let Name::Unique(ownership) = &self.target.as_ref()?.name {
+            ownership.as_ref()
+        } else {
+            None
+        }
     }
 
-    pub(super) fn is_shared(&self) -> bool {
-        self.ownership.as_ref().is_some_and(|ownership| Arc::strong_count(ownership) > 1)
+    /// The server's path of its node, if that is a fixed name.
+    pub(super) fn fixed_path(&self) -> Option<&str> {
+        self.target.as_ref().filter(|it| it.name.mark() == Mark::Owner).map(|it| it.stage.path())
     }
 
-    /// Queues the delete before it returns where it can, and sees it through in the background.
-    pub(super) fn start(&mut self) -> Option<JoinHandle<Result<()>>> {
-        let (session, target) = (self.session.clone(), self.target.take()?);
-        let ownership = match self.ownership.take() {
-            Some(shared) => Some(Arc::into_inner(shared)?),
-            None => None,
+    /// Queues the delete before it returns where it can, and sees it through in the background. `watched_on` is a
+    /// connection whose watch shows that the node is still this session's, which saves looking first.
+    pub(super) fn start(
+        &mut self,
+        watched_on: Option<Connection>,
+    ) -> Option<JoinHandle<Result<()>>> {
+        let (session, mut target) = (self.session.clone(), self.target.take()?);
+        let ownership = match &mut target.name {
+            Name::Unique(shared @ Some(_)) => Some(Arc::into_inner(shared.take()?)?),
+            _ => None,
         };
-        let (creating, is_in_doubt) = (self.creating.take(), self.is_in_doubt);
-        let watched_on = self.watched_on.take();
-        let unmade = self.has_sent_parents.then(|| target.path().to_owned());
-        creating.iter().for_each(PendingReply::withdraw);
-        let sent = match (&target, session.connection_now()) {
-            (Target::Unique(path), Some(connection)) => {
-                Some((delete(&connection, path), connection))
+        let sent = match (&target.stage, &ownership, session.connection_now()) {
+            (Stage::Made(path), Some(ownership), Some(connection)) => {
+                let reply = delete(&connection, path);
+                ownership.give_up();
+                Some((reply, connection))
+            }
+            (Stage::Creating(creation), ..) => {
+                creation.withdraw();
+                None
             }
             _ => None,
         };
-        let pending = |session: &Session, target: &Target| {
-            session.state().pending_deletes.enter(path::split(target.path()).0)
+        let enter = |session: &Session, path: &str| {
+            session.state().pending_deletes.enter(path::split(path).0)
         };
-        let unsent = sent.is_none().then(|| pending(&session, &target));
-        ownership.iter().filter(|_| sent.is_some()).for_each(Ownership::give_up);
+        let unsent = sent.is_none().then(|| enter(&session, target.stage.path()));
         Some(self.session.client().runtime().spawn(async move {
             if let Some((reply, connection)) = sent
-                && finish(&connection, target.path(), reply.await.map(drop)).await.is_ok()
+                && finish(&connection, target.stage.path(), reply.await.map(drop)).await.is_ok()
             {
                 return Ok(());
             }
-            let pending = unsent.unwrap_or_else(|| pending(&session, &target));
-            // This drops the target, so its claim is free by the time that nothing is pending.
-            let outcome =
-                Box::pin(remove(&session, target, creating, is_in_doubt, watched_on)).await;
-            drop((pending, ownership));
-            if let Some(unmade) = &unmade {
-                let config = session.client().config();
-                let reap =
-                    |on: Connection| async move { reap_unused_parents(config, &on, unmade).await };
-                // A refusal leaves an empty node, which blocks nobody.
-                let _ = Box::pin(session.attempts("remove", unmade).read(reap)).await;
+            let pending = unsent.unwrap_or_else(|| enter(&session, target.stage.path()));
+            let outcome = Box::pin(target.remove(&session, watched_on)).await;
+            // The claim is free by the time that nothing is pending.
+            drop((target.name, pending, ownership));
+            if let Stage::Creating(creation) = target.stage
+                && creation.may_leave_parent()
+            {
+                let (client, config) = (session.client(), session.client().config().clone());
+                client.runtime().spawn(remove_parent(
+                    Arc::clone(client.status()),
+                    config,
+                    creation,
+                ));
             }
             outcome
         }))
@@ -130,136 +169,89 @@ impl Cleanup {
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        self.start();
+        self.start(None);
+    }
+}
+
+impl Stage {
+    /// The node's path, or the start of it.
+    fn path(&self) -> &str {
+        match self {
+            Self::Creating(creation) => &creation.node().path,
+            Self::Made(path) => path,
+        }
+    }
+}
+
+impl Name {
+    fn mark(&self) -> Mark {
+        if let Self::Unique(_) = self { Mark::Name } else { Mark::Owner }
     }
 }
 
 impl Target {
-    fn path(&self) -> &str {
-        let (Self::Unique(path) | Self::Prefix(path) | Self::Contested { path, .. }) = self;
-        path
-    }
-
-    async fn find(&self, connection: &Connection) -> Answer<Option<String>> {
-        match self {
-            Self::Unique(path) => Ok(Some(path.clone())),
-            Self::Prefix(prefix) => find_protected(connection, prefix).await,
-            Self::Contested { path, .. } => {
-                let is_ours = |owner| owner == connection.session.id.0;
-                let stat = connection.exists(path).await?;
-                Ok(stat.filter(|stat| is_ours(stat.ephemeral_owner)).map(|_| path.clone()))
-            }
+    async fn remove(
+        &mut self,
+        session: &Session,
+        mut watched_on: Option<Connection>,
+    ) -> Result<()> {
+        let mark = self.name.mark();
+        if let Stage::Creating(creation) = &mut self.stage
+            && creation.land().await
+            && session.state().may_have_late_writes()
+        {
+            start_sweep(session, &creation.node().path, mark);
         }
-    }
-
-    /// Deletes the node that [`find`](Self::find) gave.
-    async fn delete(&self, connection: &Connection, path: &str) -> Answer<()> {
-        if !matches!(self, Self::Contested { .. }) {
-            return delete(connection, path).await.map(drop);
-        }
-        let delete = Write::Delete { path: path.to_owned(), version: None };
-        connection.commit_while_alive(Priority::Cleanup, &[delete], path).await.map(drop)
-    }
-
-    /// For a create whose reply was lost: if it may yet be applied, keeps looking for its node in the
-    /// background, and removes it.
-    pub(super) fn sweep_for_late_create(&self, session: &Session) {
-        if !session.state().may_have_late_writes() {
-            return;
-        }
-        // It does not take the client, which would then stay open after its last user has dropped it.
-        let (status, state) = (Arc::clone(session.client().status()), Arc::clone(session.state()));
-        let (path, is_contested) = (self.path().to_owned(), matches!(self, Self::Contested { .. }));
-        session.client().runtime().spawn(async move {
-            state.runtime.timeout(LONGEST_DELAY, sweep(&status, &state, &path, is_contested)).await
-        });
-    }
-}
-
-async fn remove(
-    session: &Session,
-    mut target: Target,
-    creating: Option<PendingReply>,
-    mut is_in_doubt: bool,
-    mut watched_on: Option<Connection>,
-) -> Result<()> {
-    // The create's own reply names the node, which saves listing a line that may be long.
-    if let Some(reply) = creating {
-        match (created(reply.await), &target) {
-            (Ok((path, _)), Target::Prefix(_)) => target = Target::Unique(path),
-            (Err(Fault::Interrupted), _) => is_in_doubt = true,
-            _ => {}
-        }
-    }
-    match target {
-        Target::Prefix(_) if !is_in_doubt => return Ok(()),
-        Target::Prefix(_) | Target::Contested { .. } if is_in_doubt => {
-            target.sweep_for_late_create(session);
-        }
-        _ => {}
-    }
-    let path = session.client().config().relative(target.path());
-    let (mut attempts, mut may_be_late) = (session.attempts("remove", path), false);
-    let outcome: Result<()> = async {
-        loop {
-            let connection = attempts.connection().await?;
-            let found = match watched_on.take().filter(|watched| watched.is_up()) {
-                Some(_) => Ok(Some(target.path().to_owned())),
-                None => target.find(&connection).await,
-            };
-            let deleted = match found {
-                Ok(Some(_)) if may_be_late => {
-                    abandon(&connection);
-                    return Ok(());
+        let path = &session.client().config().relative(self.stage.path()).to_owned();
+        let (mut attempts, mut may_be_late) = (session.attempts("remove", path), false);
+        let removing = async {
+            loop {
+                let connection = attempts.connection().await?;
+                let is_watched = watched_on.take().is_some_and(|watched| watched.is_up());
+                let deleted = match self.locate(&connection, is_watched).await {
+                    Ok(Some(_)) if may_be_late => {
+                        abandon(&connection);
+                        return Ok(());
+                    }
+                    Ok(Some(path)) => {
+                        delete_as(&connection, &path, mark).await.inspect_err(|fault| {
+                            may_be_late =
+                                matches!((fault, mark), (Fault::Interrupted, Mark::Owner))
+                                    && session.state().may_have_late_writes();
+                        })
+                    }
+                    absent => absent.map(drop),
+                };
+                match finish(&connection, self.stage.path(), deleted).await {
+                    Ok(()) => return Ok(()),
+                    Err(fault) => attempts.absorb(fault).await?,
                 }
-                Ok(Some(path)) => target.delete(&connection, &path).await.inspect_err(|fault| {
-                    may_be_late =
-                        matches!((fault, &target), (Fault::Interrupted, Target::Contested { .. }))
-                            && session.state().may_have_late_writes();
-                }),
-                found => found.map(drop),
-            };
-            match finish(&connection, target.path(), deleted).await {
-                Ok(()) => return Ok(()),
-                Err(fault) => attempts.absorb(fault).await?,
             }
-        }
-    }
-    .await;
-    match outcome {
-        Err(error) if session.state().end.get().is_none() => {
-            warn!(session = %session.id(), path, "cannot remove a node; any that was made stays until the session ends: {error}");
-            Err(error)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Gives up the session. A delete that is still on its way would otherwise remove the node of the
-/// path's next owner, and only the session's end makes the leader refuse it.
-fn abandon(connection: &Connection) {
-    let _ = connection.session.end.set(LossReason::SessionExpired);
-    connection.hang_up();
-}
-
-async fn sweep(status: &Status, session: &SessionState, path: &str, is_contested: bool) {
-    let mut pauses = session.runtime.backoff(Duration::from_millis(100), session.timeout / 4);
-    loop {
-        pauses.pause().await;
-        let Ok(connection) = status.connection(Some(session)).await else { return };
-        let target = if is_contested {
-            // While the path is claimed, its owner takes a late node for its own.
-            let Some(_claim) = session.claims.enter_if_vacant(path) else { continue };
-            Target::Contested { path: path.to_owned(), _claim }
-        } else {
-            Target::Prefix(path.to_owned())
         };
-        if let Ok(Some(found)) = target.find(&connection).await {
-            match target.delete(&connection, &found).await {
-                Ok(()) | Err(Fault::Refused(_)) => return,
-                Err(Fault::Interrupted) if is_contested => return abandon(&connection),
-                Err(_) => {}
+        match removing.await {
+            Err(error) if session.state().end.get().is_none() => {
+                warn!(session = %session.id(), path, "cannot remove a node; any that was made stays until the session ends: {error}");
+                Err(error)
             }
+            _ => Ok(()),
+        }
+    }
+
+    /// The path of its node, unless there is certainly none.
+    async fn locate(
+        &mut self,
+        connection: &Connection,
+        is_watched: bool,
+    ) -> Answer<Option<String>> {
+        let path = match &mut self.stage {
+            Stage::Made(path) => Some(path.clone()),
+            Stage::Creating(creation) => creation.settle(connection).await?.map(|made| made.path),
+        };
+        match (path, self.name.mark()) {
+            (Some(path), Mark::Owner) if !is_watched => {
+                Ok(find(connection, &path, Mark::Owner).await?.map(|made| made.path))
+            }
+            (path, _) => Ok(path),
         }
     }
 }
@@ -269,10 +261,65 @@ fn delete(connection: &Connection, path: &str) -> PendingReply {
     connection.send(Priority::Cleanup, Request::Write(delete))
 }
 
+async fn delete_as(connection: &Connection, path: &str, mark: Mark) -> Answer<()> {
+    if mark == Mark::Name {
+        return delete(connection, path).await.map(drop);
+    }
+    let delete = [Write::Delete { path: path.to_owned(), version: None }];
+    connection.commit_while_alive(Priority::Cleanup, &delete, path).await.map(drop)
+}
+
 async fn finish(connection: &Connection, path: &str, deleted: Answer<()>) -> Answer<()> {
     deleted.or_else(Fault::unless_absent)?;
     match reap_stand_ins(connection, path).await {
         Err(Fault::Refused(_)) => Ok(()),
         reaped => reaped,
     }
+}
+
+/// It goes on after the session, and does not take the client, which would then stay open for its sake.
+async fn remove_parent(status: Arc<Status>, config: Config, creation: Box<Creation>) {
+    let mut pauses = config.runtime().backoff(Duration::from_millis(100), Duration::from_secs(1));
+    // A refusal leaves an empty node, which blocks nobody.
+    while let Ok(connection) = status.connection(None).await
+        && !matches!(
+            creation.remove_unused_parent(&config, &connection).await,
+            Ok(()) | Err(Fault::Refused(_))
+        )
+    {
+        pauses.pause().await;
+    }
+}
+
+/// Keeps looking in the background for the node of a create that may yet arrive, and removes it.
+fn start_sweep(session: &Session, path: &str, mark: Mark) {
+    // It does not take the client either.
+    let (status, state, path) =
+        (Arc::clone(session.client().status()), Arc::clone(session.state()), path.to_owned());
+    session.client().runtime().spawn(async move {
+        state.runtime.timeout(LONGEST_DELAY, sweep(&status, &state, &path, mark)).await
+    });
+}
+
+async fn sweep(status: &Status, session: &SessionState, path: &str, mark: Mark) {
+    let mut pauses = session.runtime.backoff(Duration::from_millis(100), session.timeout / 4);
+    loop {
+        pauses.pause().await;
+        let Ok(connection) = status.connection(Some(session)).await else { return };
+        // While a fixed name is claimed, its owner takes a late node for its own.
+        let Some(_claim) = session.claims.enter_if_vacant(path) else { continue };
+        if let Ok(Some(found)) = find(&connection, path, mark).await {
+            match delete_as(&connection, &found.path, mark).await {
+                Ok(()) | Err(Fault::Refused(_)) => return,
+                Err(Fault::Interrupted) if mark == Mark::Owner => return abandon(&connection),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+/// Gives up the session, since only its end makes the leader refuse a delete that is still on its way.
+fn abandon(connection: &Connection) {
+    let _ = connection.session.end.set(LossReason::SessionExpired);
+    connection.hang_up();
 }

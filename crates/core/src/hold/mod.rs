@@ -1,11 +1,12 @@
 //! Owning things on the server: sessions, ephemeral nodes that clean up after themselves, and the
 //! guards and holds that tie those nodes to the session's lease.
 
+mod claim;
 mod cleanup;
+mod commit;
 mod contend;
 mod driven;
 mod guard;
-mod in_transaction;
 mod node;
 mod outage;
 mod own_watch;
@@ -21,6 +22,6 @@ pub use self::guard::{Guard, HoldOptions};
 pub use self::node::OwnedNode;
 pub use self::outage::{unless_unreachable, until_acknowledged, until_removed, within};
 pub use self::session::Session;
-pub use self::sibling::Sibling;
+pub use self::sibling::{Handover, Sibling};
 pub use self::step_back::StepBack;
 pub use self::view::{Exclusive, FencingToken, Hold, HoldState, Multiple, Shared};

@@ -1,20 +1,18 @@
-//! Ephemeral nodes that have an owner in the program. Their creates survive a lost reply, by finding the
-//! node again, and a dropped future, by the [`Cleanup`] that each arms first.
+//! Ephemeral nodes that have an owner in the program. Each is made inside its [`Cleanup`], so that neither a
+//! lost reply nor a dropped future leaves one behind.
 
 use std::fmt;
-use std::sync::Arc;
 
 use uuid::Version;
 
 use super::Session;
-use super::cleanup::{Cleanup, Target};
+use super::cleanup::Cleanup;
 use super::own_watch::OwnWatch;
-use super::sibling::Ownership;
-use crate::client::{NewNode, Parents, find_protected};
-use crate::session::{Answer, Connection, Epoch, Fault, LeaseUser, Standing};
-use crate::transport::{Request, Write};
+use crate::client::{Creation, Made, Mark, NewNode, Parents};
+use crate::session::{Connection, Epoch, LeaseUser, Standing};
+use crate::transport::Instant;
 use crate::types::{
-    CreateMode, Encode, Error, ErrorKind, LossReason, Result, Stat, codec, path, run_again,
+    CreateMode, Encode, Error, ErrorKind, LossReason, Result, codec, path, run_again,
 };
 
 /// An ephemeral node that is removed when this value is dropped.
@@ -26,13 +24,34 @@ use crate::types::{
 pub struct OwnedNode {
     pub(super) cleanup: Cleanup,
     pub(super) watch: OwnWatch,
+    pub(super) asked_at: Instant,
     lease: Option<LeaseUser>,
 }
 
 impl OwnedNode {
-    pub(super) fn new(mut cleanup: Cleanup, session: &Session, path: &str, czxid: i64) -> Self {
-        cleanup.has_sent_parents = false;
-        Self { cleanup, watch: OwnWatch::new(session, path.to_owned(), czxid), lease: None }
+    /// Gives `None` if the node has gone before its czxid could be read.
+    pub(super) async fn new(
+        session: &Session,
+        cleanup: Cleanup,
+        made: Made,
+        asked_at: Instant,
+    ) -> Result<Option<Self>> {
+        let path = session.client().config().relative(&made.path);
+        let czxid = match made.czxid {
+            None => session
+                .client()
+                .exists(path)
+                .await?
+                .filter(|it| it.ephemeral_owner == session.id().0)
+                .map(|it| it.czxid),
+            known => known,
+        };
+        Ok(czxid.map(|czxid| Self {
+            cleanup,
+            watch: OwnWatch::new(session, path, czxid),
+            asked_at,
+            lease: None,
+        }))
     }
 
     /// Its path.
@@ -70,8 +89,21 @@ impl OwnedNode {
         self.watch.gone().await
     }
 
+    /// Like [`deleted`](Self::deleted), but a node that lasts only a moment never pays for a watch.
+    #[doc(hidden)]
+    pub async fn deleted_unless_brief(&mut self) -> Result<()> {
+        self.watch.gone_unless_brief().await
+    }
+
+    /// Says that all ahead of it in its line are out of the way, which the session's next contender can rely on.
+    #[doc(hidden)]
+    pub fn note_front(&self) {
+        self.cleanup.ownership().inspect(|ownership| ownership.note_front());
+    }
+
     /// Says that it is next in line. The session then keeps its lease as a holder's does, so that
     /// [`Guard::confirm`](crate::Guard::confirm) needs no request however long the wait has been.
+    #[doc(hidden)]
     pub fn expect_grant(&mut self) {
         if self.lease.is_none() {
             self.lease = Some(self.session().state().use_lease());
@@ -80,6 +112,7 @@ impl OwnedNode {
 
     /// Does all that [`Guard::confirm`](crate::Guard::confirm) would have to wait for, and fails as it
     /// would.
+    #[doc(hidden)]
     pub async fn prepare_hold(&mut self) -> Result<()> {
         self.expect_grant();
         until_holdable(&self.session().clone(), std::slice::from_mut(self)).await.map(drop)
@@ -88,10 +121,12 @@ impl OwnedNode {
     /// A second owner of the same node, for a hold that others may have at the same time. The node is
     /// removed when the last owner is dropped. A [claim](Session::claim) cannot be shared.
     pub fn share(&self) -> Option<Self> {
-        Some(Self::new(self.cleanup.share()?, self.session(), self.path(), self.watch.czxid))
+        let watch = OwnWatch::new(self.session(), self.path(), self.czxid());
+        Some(Self { cleanup: self.cleanup.share()?, watch, asked_at: self.asked_at, lease: None })
     }
 
     /// Whether a node with this name was made by [`Session::create_marked`].
+    #[doc(hidden)]
     pub fn is_marked(name: &str) -> bool {
         let uuid = name.strip_prefix("_c_").and_then(|rest| rest.get(..36)?.parse().ok());
         uuid.is_some_and(|uuid: uuid::Uuid| uuid.get_version() == Some(Version::Custom))
@@ -105,8 +140,8 @@ impl OwnedNode {
     pub async fn remove(mut self) -> Result<()> {
         // Taken before the watch is asked, so that the watch is of this connection or a later one.
         let connection = self.session().connection_now();
-        self.cleanup.watched_on = connection.filter(|_| self.watch.is_armed());
-        let Some(task) = self.cleanup.start() else { return Ok(()) };
+        let watched_on = connection.filter(|_| self.watch.is_armed());
+        let Some(task) = self.cleanup.start(watched_on) else { return Ok(()) };
         task.await.unwrap_or(Ok(()))
     }
 }
@@ -179,6 +214,7 @@ impl Session {
     /// Like [`create_sequential`](Self::create_sequential), with a UUID of version 8 in place of 4. To
     /// other clients the name is the same, and a recipe can tell by [`OwnedNode::is_marked`] that the
     /// node's owner keeps a rule which they do not.
+    #[doc(hidden)]
     pub async fn create_marked(
         &self,
         parent: &str,
@@ -199,175 +235,25 @@ impl Session {
         self.create_protected(parent, name, value, CreateMode::Ephemeral, Version::Random).await
     }
 
-    /// Creates the node at `path`, waiting for any other ephemeral node there to go. One of this
-    /// session that no `OwnedNode` owns would never go, so it is taken over, and given `value`.
-    ///
-    /// # Errors
-    ///
-    /// [`Conflict`](ErrorKind::Conflict) if the node there is not ephemeral.
-    pub async fn claim(&self, path: &str, value: impl Encode) -> Result<OwnedNode> {
-        let data = codec::encode(path, value)?;
-        loop {
-            if let Some(node) = self.try_claim(path, &data).await? {
-                return Ok(node);
-            }
-            self.state().claims.vacant(&self.client().config().absolute(path)).await;
-            self.wait_for_node(path, |stat| {
-                stat.is_none_or(|stat| stat.ephemeral_owner == 0).then_some(())
-            })
-            .await?;
-        }
-    }
-
-    /// Like [`claim`](Self::claim), but gives `None` instead of waiting.
-    pub async fn try_claim(&self, path: &str, value: impl Encode) -> Result<Option<OwnedNode>> {
-        let config = self.client().config();
-        let node = NewNode::new(
-            config,
-            path,
-            codec::encode(path, value)?,
-            CreateMode::Ephemeral,
-            Parents::Containers,
-        )?;
-        node.check_size(config)?;
-        self.flush_deletes(path::split(path).0).await;
-        let Some(_claim) = self.state().claims.enter_if_vacant(&node.path) else { return Ok(None) };
-        let mut cleanup = Cleanup::new(self, Target::Contested { path: node.path.clone(), _claim });
-        let mut attempts = self.attempts("create", path);
-        let occupant = loop {
-            let connection = attempts.connection().await?;
-            match self.make_or_meet(&node, &connection, &mut cleanup).await {
-                Ok(Some(stat)) => break stat,
-                Ok(None) => {}
-                Err(fault) => attempts.absorb(fault).await?,
-            }
-        };
-        if occupant.ephemeral_owner == self.id().0 {
-            return Ok(Some(OwnedNode::new(cleanup, self, path, occupant.czxid)));
-        }
-        cleanup.target = None;
-        yield_to(occupant, path)
-    }
-
-    /// Tries to create a node at a fixed path, and gives the stat of whichever is there afterwards.
-    async fn make_or_meet(
-        &self,
-        node: &NewNode,
-        connection: &Connection,
-        cleanup: &mut Cleanup,
-    ) -> Answer<Option<Stat>> {
-        let refusal = match node
-            .send_tracked(
-                self.client().config(),
-                connection,
-                &mut cleanup.creating,
-                &mut cleanup.has_sent_parents,
-            )
-            .await
-        {
-            Ok((_, Some(stat))) => return Ok(Some(stat)),
-            Ok((_, None)) => return connection.exists(&node.path).await,
-            Err(fault) => fault,
-        };
-        if let (Fault::Interrupted, Some(target)) = (&refusal, &cleanup.target) {
-            target.sweep_for_late_create(self);
-        }
-        if !refusal.is(ErrorKind::NodeExists) {
-            return Err(refusal);
-        }
-        let stat = connection.exists(&node.path).await?;
-        let Some(ours) = stat.filter(|stat| stat.ephemeral_owner == self.id().0) else {
-            return Ok(stat);
-        };
-        // An earlier try made it, or else a plain create of this session did, with other data.
-        let adopted = async {
-            if connection.get(&node.path).await?.value == node.data {
-                return Ok(stat);
-            }
-            let (path, data, version) = (node.path.clone(), node.data.clone(), Some(ours.version));
-            connection.set(Request::Write(Write::Set { path, data, version })).await.map(Some)
-        };
-        match adopted.await {
-            Err(fault) if fault.is(ErrorKind::BadVersion) => Ok(None),
-            answer => answer.or_else(Fault::unless_absent),
-        }
-    }
-
     async fn create_protected(
         &self,
         parent: &str,
         name: &str,
         value: impl Encode,
         mode: CreateMode,
-        version: Version,
+        uuid_version: Version,
     ) -> Result<OwnedNode> {
-        let config = self.client().config();
+        let (config, began) = (self.client().config(), self.client().runtime().now());
         config.resolve("create under", parent)?;
         let path = path::child(parent, name)?;
-        let plain =
+        let node =
             NewNode::new(config, &path, codec::encode(&path, value)?, mode, Parents::Containers)?;
-        let protect = || {
-            let uuid = uuid::Builder::from_bytes(config.runtime().uuid().into_bytes());
-            let node = plain.protected(uuid.with_version(version).into_uuid());
-            let ownership = Ownership::new(self, &node.path);
-            (node, Some(Arc::new(ownership)))
-        };
-        let (mut node, ownership) = protect();
-        node.check_size(config)?;
-        let mut cleanup = Cleanup::new(self, Target::Prefix(node.path.clone()));
-        cleanup.ownership = ownership;
-        let mut attempts = self.attempts("create under", parent);
-        let (full, stat) = loop {
-            let connection = attempts.connection().await?;
-            let answer = if cleanup.is_in_doubt {
-                find_protected(&connection, &node.path)
-                    .await
-                    .map(|found| found.map(|full| (full, None)))
-            } else {
-                node.send_tracked(
-                    config,
-                    &connection,
-                    &mut cleanup.creating,
-                    &mut cleanup.has_sent_parents,
-                )
-                .await
-                .map(Some)
-            };
-            match answer {
-                Ok(Some(made)) => break made,
-                // The lost create has made nothing so far. The next gets a name of its own, so that
-                // the two can be told apart if both are applied.
-                Ok(None) => {
-                    (node, cleanup.ownership) = protect();
-                    let lost = cleanup.target.replace(Target::Prefix(node.path.clone()));
-                    lost.iter().for_each(|lost| lost.sweep_for_late_create(self));
-                    cleanup.is_in_doubt = false;
-                }
-                Err(fault) => {
-                    cleanup.is_in_doubt |= matches!(fault, Fault::Interrupted);
-                    attempts.absorb(fault).await?;
-                }
-            }
-        };
-        cleanup.target = Some(Target::Unique(full.clone()));
-        let (full, path) = (&full, config.relative(&full));
-        let look = |connection: Connection| async move { connection.exists(full).await };
-        let stat = if stat.is_some() { stat } else { attempts.read(look).await? };
-        let deleted = || {
-            run_again(
-                Error::new(ErrorKind::HoldLost, "create under", parent)
-                    .because("the new node was deleted"),
-            )
-        };
-        Ok(OwnedNode::new(cleanup, self, path, stat.ok_or_else(deleted)?.czxid))
+        let creation = Creation::new(config, NewNode { uuid_version, ..node }, Mark::Name)?;
+        let fail = |kind| Error::new(kind, "create under", parent);
+        let (cleanup, made) =
+            Cleanup::create(self, creation, None, ("create under", parent)).await?;
+        let made = made.ok_or_else(|| fail(ErrorKind::NodeExists))?;
+        let deleted = || run_again(fail(ErrorKind::HoldLost).because("the new node was deleted"));
+        OwnedNode::new(self, cleanup, made, began).await?.ok_or_else(deleted)
     }
-}
-
-/// What a claim gives when it finds another node at its path.
-pub(super) fn yield_to(occupant: Stat, path: &str) -> Result<Option<OwnedNode>> {
-    if occupant.ephemeral_owner == 0 {
-        let cause = "a node that is not ephemeral is in the way, and would never go";
-        return Err(Error::new(ErrorKind::Conflict, "create", path).because(cause));
-    }
-    Ok(None)
 }

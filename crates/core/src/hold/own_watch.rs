@@ -1,18 +1,25 @@
 //! The watch on a session's own node, by which its owner learns that somebody has deleted it.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sync_wrapper::SyncFuture;
 
 use super::Session;
 use crate::session::{Fired, Trigger};
+use crate::transport::Instant;
 use crate::types::Result;
+
+/// A node that is given up sooner than this never pays for a watch.
+const UNWATCHED: Duration = Duration::from_millis(2);
 
 /// Its calls may be dropped at any point: the state is kept here.
 pub(super) struct OwnWatch {
     pub(super) session: Session,
     pub(super) path: String,
     pub(super) czxid: i64,
+    since: Instant,
     state: State,
 }
 
@@ -25,8 +32,9 @@ enum State {
 }
 
 impl OwnWatch {
-    pub(super) fn new(session: &Session, path: String, czxid: i64) -> Self {
-        Self { session: session.clone(), path, czxid, state: State::Idle }
+    pub(super) fn new(session: &Session, path: &str, czxid: i64) -> Self {
+        let since = session.client().runtime().now();
+        Self { session: session.clone(), path: path.to_owned(), czxid, since, state: State::Idle }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -66,6 +74,16 @@ impl OwnWatch {
             }
         }
         Ok(())
+    }
+
+    /// Like [`gone`](Self::gone), and sets no watch while the node is new.
+    pub(super) async fn gone_unless_brief(&mut self) -> Result<()> {
+        let runtime = self.session.client().runtime();
+        let left = self.since + UNWATCHED - runtime.now();
+        if self.is_idle() && !left.is_zero() {
+            runtime.sleep(left).await;
+        }
+        self.gone().await
     }
 
     /// Lets the node's deletion use up the watch, which saves the request that would remove it.

@@ -65,6 +65,7 @@ impl Session {
     }
 
     /// The `T` that this session's tasks share under `key`, which is made if nobody has it now.
+    #[doc(hidden)]
     pub fn local<T: Default + Send + Sync>(&self, key: &str) -> Local<T> {
         self.state().locals.find_or_make(key)
     }

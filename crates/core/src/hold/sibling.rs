@@ -8,75 +8,87 @@
 
 use std::fmt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tokio_util::sync::CancellationToken;
 
 use super::Session;
-use crate::session::{Fired, Local};
+use crate::session::Local;
 use crate::types::path;
 
-/// The length of `_c_<uuid>`, which is known before a node is made and is enough to tell it from all others.
-const PREFIX: usize = 39;
+/// What a task learns when another task of its session is done with a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handover {
+    /// It has left the line. Any hold has ended, and none of its fenced writes can still be applied.
+    FromLine,
+    /// The same, after it had got to [the front](super::OwnedNode::note_front).
+    FromFront,
+    /// Nothing: only the servers can say when it has gone.
+    Withheld,
+}
 
 #[derive(Default)]
-struct Handover {
-    /// `Deleted` if the node no longer counts, and `LookAgain` if only the servers can say.
-    outcome: OnceLock<Fired>,
-    decided: CancellationToken,
+struct Notice {
+    is_front: AtomicBool,
+    handover: OnceLock<Handover>,
+    is_decided: CancellationToken,
 }
 
 /// A node of the same session that another task owns, from [`Session::sibling`].
-///
-/// Once it is given up its hold has ended, and none of that hold's fenced writes can still be applied.
 #[derive(Clone)]
-pub struct Sibling(Local<Handover>);
+pub struct Sibling(Local<Notice>);
 
-/// The owner's end. Dropping it says that the node is given up.
-pub(super) struct Ownership(Sibling);
+/// The owner's end. Dropping it gives the node up.
+pub(super) struct Ownership(Local<Notice>);
 
 impl Session {
     /// The node with this name, if it is an [`OwnedNode`](super::OwnedNode) of this session whose name
     /// has a UUID. It sends nothing.
+    #[doc(hidden)]
     pub fn sibling(&self, name: &str) -> Option<Sibling> {
-        self.state().locals.find(name.get(..PREFIX)?).map(Sibling)
+        self.state().locals.find(name).map(Sibling)
     }
 }
 
 impl Sibling {
-    /// Whether its owner has given it up.
-    pub fn is_given_up(&self) -> bool {
-        self.0.outcome.get() == Some(&Fired::Deleted)
+    /// What its owner has said, if it is done with the node.
+    pub fn handover(&self) -> Option<Handover> {
+        self.0.handover.get().copied()
     }
 
-    /// Waits until its owner has given it up, which counts as its deletion. [`Fired::LookAgain`] means that the
-    /// node has to be watched on the server instead.
-    pub async fn given_up(&self) -> Fired {
-        self.0.decided.cancelled().await;
-        self.0.outcome.get().copied().unwrap_or(Fired::LookAgain)
+    /// Waits until its owner is done with the node.
+    pub async fn handed_over(&self) -> Handover {
+        self.0.is_decided.cancelled().await;
+        self.handover().unwrap_or(Handover::Withheld)
     }
 }
 
 impl Ownership {
-    /// For the node that a create of the protected `path` is about to make.
     pub(super) fn new(session: &Session, path: &str) -> Self {
-        let name = path::split(path).1;
-        Self(Sibling(session.local(name.get(..PREFIX).unwrap_or(name))))
+        Self(session.local(path::split(path).1))
+    }
+
+    pub(super) fn note_front(&self) {
+        self.0.is_front.store(true, SeqCst);
     }
 
     /// Gives the node up now. Others can still look it up for as long as this value exists.
     pub(super) fn give_up(&self) {
-        self.decide(Fired::Deleted);
+        self.decide(if self.0.is_front.load(SeqCst) {
+            Handover::FromFront
+        } else {
+            Handover::FromLine
+        });
     }
 
     /// Leaves it to the servers to say when the node has gone, even if it is given up later.
-    pub(super) fn disown(&self) {
-        self.decide(Fired::LookAgain);
+    pub(super) fn withhold(&self) {
+        self.decide(Handover::Withheld);
     }
 
-    fn decide(&self, outcome: Fired) {
-        let Sibling(handover) = &self.0;
-        handover.outcome.get_or_init(|| outcome);
-        handover.decided.cancel();
+    fn decide(&self, handover: Handover) {
+        self.0.handover.get_or_init(|| handover);
+        self.0.is_decided.cancel();
     }
 }
 
@@ -88,6 +100,6 @@ impl Drop for Ownership {
 
 impl fmt::Debug for Sibling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sibling").field("is_given_up", &self.is_given_up()).finish()
+        f.debug_tuple("Sibling").field(&self.handover()).finish()
     }
 }

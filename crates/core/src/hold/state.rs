@@ -1,5 +1,10 @@
 //! The state that a guard and its holds share, and the task that ends the hold when its lease lapses, its
 //! session ends or its node is deleted.
+//!
+//! A rival is granted only once the hold's nodes have gone. They go with the session, which outlasts the lease, or
+//! when this frees them, which it does only after the hold has ended. Whether a hold stands is worked out from the
+//! clock at each asking, and never from what the task last saw. So it is right even if the process was frozen, and
+//! the task is there only to wake those who wait.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -18,9 +23,6 @@ use crate::session::{Connection, Epoch};
 use crate::telemetry;
 use crate::transport::{Instant, Runtime};
 use crate::types::{LossReason, Result, lock};
-
-/// A hold that ends sooner than this never pays for a watch on its own node.
-const UNWATCHED: Duration = Duration::from_millis(2);
 
 /// Timers stand still while the machine is suspended, and the lease does not.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
@@ -51,7 +53,7 @@ impl SharedState {
         connection: Connection,
     ) -> Arc<Self> {
         let began = session.client().runtime().now();
-        let waited = nodes.first().map(|node| began - node.cleanup.armed_at).unwrap_or_default();
+        let waited = nodes.first().map(|node| began - node.asked_at).unwrap_or_default();
         let (cleanups, watches): (_, Vec<_>) =
             nodes.into_iter().map(|node| (node.cleanup, node.watch)).unzip();
         let state = Arc::new(Self {
@@ -127,22 +129,23 @@ impl SharedState {
 
     /// Starts to remove the nodes, the last first.
     pub(super) fn free(&self) -> Vec<JoinHandle<Result<()>>> {
-        let mut cleanups = std::mem::take(&mut *lock(&self.cleanups));
         // A commit is counted before it checks the hold, which has ended by now. So none starts after this.
         if self.open_commits.fetch_add(0, SeqCst) > 0 {
-            cleanups.iter().for_each(Cleanup::forbid_early_handover);
+            self.forbid_early_handover();
         }
-        let tasks = cleanups.iter_mut().rev().filter_map(Cleanup::start).collect();
+        let mut cleanups = std::mem::take(&mut *lock(&self.cleanups));
+        let tasks = cleanups.iter_mut().rev().filter_map(|cleanup| cleanup.start(None)).collect();
         self.freed.cancel();
         tasks
     }
 
+    pub(super) fn forbid_early_handover(&self) {
+        lock(&self.cleanups).iter().filter_map(Cleanup::ownership).for_each(|it| it.withhold());
+    }
+
     async fn watch_over(self: Arc<Self>, mut watches: Vec<OwnWatch>) {
         let deleted = async {
-            if watches.iter().all(OwnWatch::is_idle) {
-                self.runtime().sleep(UNWATCHED).await;
-            }
-            select_all(watches.iter_mut().map(|watch| watch.gone().boxed())).await.0
+            select_all(watches.iter_mut().map(|watch| watch.gone_unless_brief().boxed())).await.0
         };
         let refusal = tokio::select! {
             biased;

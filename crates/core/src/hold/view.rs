@@ -1,20 +1,16 @@
-//! The view of a hold that work relies on: whether it still stands, its token, and fenced writes.
+//! The view of a hold that work relies on: whether it still stands, and its token.
 
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
 use super::Session;
 use super::state::SharedState;
-use crate::client::Transaction;
-use crate::session::Fault;
-use crate::transport::Write;
-use crate::types::{Error, ErrorKind, LossReason, Outcome, Result, path};
+use crate::types::{Error, ErrorKind, LossReason, Result, path};
 
 /// Marks a [`Hold`] that nobody shares. It has a fencing token.
 #[derive(Debug)]
@@ -135,54 +131,6 @@ impl<K> Hold<K> {
         outcome.await.map_err(|reason| self.error("hold", reason))
     }
 
-    /// Commits a transaction that the servers apply only while this hold's nodes exist.
-    ///
-    /// # Errors
-    ///
-    /// [`HoldLost`](ErrorKind::HoldLost) if it was not applied for that reason, and those of
-    /// [`Client::commit`](crate::Client::commit).
-    pub async fn commit(&self, transaction: Transaction) -> Result<Vec<Outcome>> {
-        let config = self.session().client().config();
-        let idempotent = transaction.idempotent;
-        let prepared = transaction.prepare(config, self.fences())?;
-        let mut attempts = self.session().attempts("commit", self.state.path());
-        loop {
-            let connection = match self.while_held(attempts.connection()).await {
-                Ok(Ok(connection)) => connection,
-                _ => {
-                    let reason = self.lost().await;
-                    return Err(attempts.fail(self.error("commit", reason)));
-                }
-            };
-            self.state.open_commits.fetch_add(1, SeqCst);
-            let answer = if self.is_held() {
-                connection.commit(&prepared.writes).await
-            } else {
-                Err(Fault::Unsent)
-            };
-            if !matches!(answer, Err(Fault::Interrupted)) {
-                self.state.open_commits.fetch_sub(1, SeqCst);
-            }
-            let fault = match answer {
-                Ok(outcomes) => return prepared.report(config, Ok(outcomes)),
-                Err(fault) => fault,
-            };
-            if let Fault::Refused(error) = &fault
-                && error.failed_step().is_some_and(|step| step < prepared.fences)
-            {
-                let reason = self.state.end(LossReason::from_refusal(error));
-                return Err(attempts.fail(self.error("commit", reason)));
-            }
-            if let Err(error) = attempts.absorb_write(fault, idempotent).await {
-                return self
-                    .session()
-                    .client()
-                    .naming_version(prepared.report(config, Err(error)))
-                    .await;
-            }
-        }
-    }
-
     /// The session that owns its nodes.
     pub fn session(&self) -> &Session {
         &self.state.session
@@ -191,15 +139,6 @@ impl<K> Hold<K> {
     /// The paths of its nodes.
     pub fn nodes(&self) -> impl Iterator<Item = &str> {
         self.state.nodes.iter().map(|(path, _)| path.as_str())
-    }
-
-    /// The checks that only this holder passes.
-    pub(super) fn fences(&self) -> Vec<Write> {
-        let config = self.session().client().config();
-        let check = |path: &str, version| Write::Check { path: config.absolute(path), version };
-        let versions = self.state.options.fence.iter();
-        let versions = versions.map(|(path, version)| check(path, Some(*version)));
-        self.nodes().map(|node| check(node, None)).chain(versions).collect()
     }
 
     pub(super) fn error(&self, operation: &'static str, reason: LossReason) -> Error {

@@ -13,8 +13,8 @@ type Entries = HashMap<TypeId, HashMap<Arc<str>, Weak<dyn Any + Send + Sync>>>;
 #[derive(Clone, Default)]
 pub(crate) struct Locals(Arc<Mutex<Entries>>);
 
-/// A handle on a `T` that tasks share, from [`local`](crate::recipe::local) or
-/// [`Session::local`](crate::recipe::Session::local). The `T` is dropped with its last handle.
+/// A handle on a `T` that tasks share.
+/// The `T` is dropped with its last handle.
 pub struct Local<T: 'static>(Arc<Entry<T>>);
 
 struct Entry<T: 'static> {

@@ -47,7 +47,6 @@ pub(crate) use self::orphan::LeaseUser;
 pub(crate) use self::path_counts::Counted;
 pub use self::problems::Problem;
 pub(crate) use self::problems::Problems;
-pub(crate) use self::requests::{committed, created};
 pub(crate) use self::state::SessionState;
 pub(crate) use self::status::{Role, Status};
 pub(crate) use self::supervisor::Supervisor;

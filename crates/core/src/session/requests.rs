@@ -27,13 +27,8 @@ macro_rules! expect {
     };
 }
 
-/// The new node's path, and its stat where the server sends one.
-pub(crate) fn created(answer: Answer<Response>) -> Answer<(String, Option<Stat>)> {
-    expect!(answer?, Response::Created(path, stat) => (path, stat))
-}
-
 /// What each step of a transaction did.
-pub(crate) fn committed(answer: Answer<Response>) -> Answer<Vec<Outcome>> {
+fn committed(answer: Answer<Response>) -> Answer<Vec<Outcome>> {
     expect!(answer?, Response::Outcomes(outcomes) => outcomes)
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use zk_recipes_core::recipe::{Session, Trigger, unless};
 use zk_recipes_core::{Error, ErrorKind, Node, Result};
 
-/// Stands between the identity and a fixed limit in a lease's data.
+/// Stands between the identity and a fixed limit in a permit's data.
 pub(super) const LABEL: &str = " limit=";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Limit {
     Fixed(usize),
     /// The path of the count.

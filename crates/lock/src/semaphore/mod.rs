@@ -1,22 +1,19 @@
-//! The semaphore: its calls, and the view of who has its [permits].
+//! The semaphore: its calls, and who has its [permits].
 
 mod limit;
 mod permits;
 mod pressure;
 
-use std::ops::Deref;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use zk_recipes_core::recipe::{HoldOptions, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Result, Shared, path};
 
 use self::limit::{LABEL, Limit};
-use self::permits::Permits;
+use self::permits::{Permits, Pool};
 use crate::acquire::{self, Acquire, Mode};
 use crate::line::Line;
-use crate::order::{LEASE, LOCK};
+use crate::order::Kind;
 use crate::{Contender, contender, local_line};
 
 /// More permits than this in one guard would not fit in a fenced transaction or a listing.
@@ -54,27 +51,16 @@ const MOST_AT_ONCE: usize = 1000;
 #[derive(Clone, Debug)]
 #[doc(alias = "InterProcessSemaphoreV2", alias = "InterProcessSemaphoreMutex")]
 pub struct Semaphore {
-    view: SemaphoreView,
-    gate: Line,
-    limit: Limit,
-}
-
-/// The calls of a [`Semaphore`] that only look, and so need no limit.
-#[derive(Clone, Debug)]
-pub struct SemaphoreView {
-    client: Client,
-    path: Arc<str>,
-    leases: Arc<str>,
+    pool: Pool,
 }
 
 impl Semaphore {
     /// The semaphore at `path`, with `limit` permits. Nothing is sent or checked until it is used.
     pub fn new(client: &Client, path: impl Into<String>, limit: usize) -> Self {
         let path = path.into();
-        let gate = Line::new(client, path::join(&path, "locks"), LOCK);
-        let leases = path::join(&path, "leases").into();
-        let view = SemaphoreView { client: client.clone(), path: path.into(), leases };
-        Self { view, gate, limit: Limit::Fixed(limit) }
+        let gate = Line::new(client, path::join(&path, "locks"), Kind::Mutex);
+        let folder = path::join(&path, "leases").into();
+        Self { pool: Pool { path: path.into(), folder, gate, limit: Limit::Fixed(limit) } }
     }
 
     /// The semaphore at `path`, whose limit is the `SharedCount` at `count_path`, Rust's or Curator's.
@@ -91,14 +77,20 @@ impl Semaphore {
         path: impl Into<String>,
         count_path: impl Into<String>,
     ) -> Self {
-        Self { limit: Limit::Shared(count_path.into().into()), ..Self::new(client, path, 0) }
+        let limit = Limit::Shared(count_path.into().into());
+        Self { pool: Pool { limit, ..Self::new(client, path, 0).pool } }
     }
 
-    /// What others see in [`contenders`](SemaphoreView::contenders), in place of the client's identity.
+    /// What others see in [`contenders`](Self::contenders), in place of the client's identity.
     #[must_use]
     pub fn with_identity(mut self, identity: impl Into<String>) -> Self {
-        self.gate.identity = identity.into().into();
+        self.pool.gate.identity = identity.into().into();
         self
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &str {
+        &self.pool.path
     }
 
     /// Waits for this many permits.
@@ -127,56 +119,41 @@ impl Semaphore {
         self.acquire(1).await?.run(work).await
     }
 
-    /// The [contenders](SemaphoreView::contenders) of the semaphore at `path`, for a process that only
+    /// The [contenders](Self::contenders) of the semaphore at `path`, for a process that only
     /// looks and does not know the limit.
-    pub async fn contenders(client: &Client, path: &str) -> Result<Vec<Contender>> {
-        Self::new(client, path, 0).view.contenders().await
+    pub async fn contenders_at(client: &Client, path: impl Into<String>) -> Result<Vec<Contender>> {
+        Self::new(client, path, 0).contenders().await
     }
 
-    fn request(&self, permits: usize) -> Result<Request> {
+    fn request(&self, permits: usize) -> Result<Permits> {
         path::validate(self.path())?;
-        let cause = match self.limit {
+        let cause = match self.pool.limit {
             Limit::Fixed(limit) if permits > limit => {
                 format!("cannot take {permits} of {limit} permits")
             }
             _ if !(1..=MOST_AT_ONCE).contains(&permits) => {
                 format!("cannot take {permits} permits (1 to {MOST_AT_ONCE} at once)")
             }
-            _ => return Ok(Request { semaphore: self.clone(), permits }),
+            _ => return Ok(Permits::new(self.pool.clone(), permits)),
         };
         Err(Error::new(ErrorKind::InvalidInput, "lock", self.path()).because(cause))
-    }
-}
-
-impl Deref for Semaphore {
-    type Target = SemaphoreView;
-
-    fn deref(&self) -> &SemaphoreView {
-        &self.view
-    }
-}
-
-impl SemaphoreView {
-    /// Its path.
-    pub fn path(&self) -> &str {
-        &self.path
     }
 
     /// A contender for each permit that is taken or next, and then each caller that waits and
     /// [has a node](crate#many-tasks-on-one-lock).
     pub async fn contenders(&self) -> Result<Vec<Contender>> {
-        let mut contenders = contender::list(&self.client, &self.leases).await?;
+        let Pool { gate, folder, .. } = &self.pool;
+        let mut contenders = contender::list(&gate.client, folder).await?;
         let mut limit = usize::MAX;
-        for lease in &mut contenders {
-            if let Some((identity, stated)) = lease.identity.rsplit_once(LABEL) {
+        for permit in &mut contenders {
+            if let Some((identity, stated)) = permit.identity.rsplit_once(LABEL) {
                 limit = stated.parse().unwrap_or(limit);
-                lease.identity = identity.to_owned();
+                permit.identity = identity.to_owned();
             }
         }
-        // The first in the gate has its leases already.
-        let gate = path::join(&self.path, "locks");
-        let mut waiting = contender::list(&self.client, &gate).await?.into_iter();
-        // Java states no limit, but stays in the gate for as long as its lease does not fit.
+        // The first in the gate has its permits' nodes already.
+        let mut waiting = contender::list(&gate.client, &gate.path).await?.into_iter();
+        // Java states no limit, but stays in the gate for as long as its permit does not fit.
         if let (Some(inside), Some(newest), usize::MAX) = (waiting.next(), contenders.last(), limit)
             && newest.stat.ephemeral_owner == inside.stat.ephemeral_owner
             && newest.stat.czxid > inside.stat.czxid
@@ -186,35 +163,21 @@ impl SemaphoreView {
         contenders
             .iter_mut()
             .enumerate()
-            .for_each(|(index, lease)| lease.is_holder = index < limit);
+            .for_each(|(index, permit)| permit.is_holder = index < limit);
         contenders.extend(waiting);
         Ok(contenders)
     }
 }
 
-#[derive(Clone)]
-struct Request {
-    semaphore: Semaphore,
-    permits: usize,
-}
-
-impl Acquire for Request {
+impl Acquire for Permits {
     type Guard = Guard<Shared>;
 
     fn client_and_path(&self) -> (&Client, &str) {
-        (&self.semaphore.client, self.semaphore.path())
+        (&self.pool.gate.client, &self.pool.path)
     }
 
     async fn attempt(&self, session: Session, mode: Mode) -> Result<Option<Self::Guard>> {
-        let (semaphore, count) = (self.semaphore.clone(), self.permits);
-        let terms = format!("{count} {:?} {}", semaphore.limit, semaphore.gate.identity).into();
-        let path = Arc::clone(&semaphore.path);
-        let request =
-            local_line::Request { session, path, marker: LEASE, mode, terms, is_shared: false };
-        let attempt = move |session| Permits { semaphore, session, count }.take(mode).boxed();
-        let Some(nodes) = local_line::in_turn(request, attempt).await? else {
-            return Ok(None);
-        };
+        let Some(nodes) = local_line::in_turn(&session, self, mode).await? else { return Ok(None) };
         Box::pin(Guard::confirm(nodes, HoldOptions::new("semaphore"))).await.map(Some)
     }
 }

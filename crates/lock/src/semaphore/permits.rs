@@ -1,139 +1,180 @@
-//! How a caller gets its permits. It creates one lease node for each, and holds them once it has counted no
-//! more leases than the limit. That count alone keeps the limit.
+//! How a caller gets its permits, and why no more than the limit are ever held.
 //!
-//! Callers pass one at a time through a mutex, called the gate here. The one inside waits there until its
-//! leases fit, so that permits go in the order of asking and a large request does not starve. While nobody
-//! contends, the leases are sent together with the gate's node, and all of it takes one round trip. A
-//! caller that is still outside may have its leases if they leave a permit for each caller ahead of it.
+//! A caller creates one numbered node for each permit, and then lists them all. It holds once its own nodes and the
+//! older ones together are no more than the limit. Of any set of holders, the one with the newest node has counted
+//! all the others' nodes, so that count alone keeps the limit.
+//!
+//! The rest is for fairness and speed. Callers pass one at a time through a mutex, the *gate*. The one inside waits
+//! there until its nodes fit, so that permits go in the order of asking and a large request does not starve. While
+//! nobody contends, the nodes are sent together with the gate's, and all of it takes one round trip. A caller that
+//! is still outside may keep its nodes if they leave a permit for each caller ahead of it.
+
+use std::sync::Arc;
 
 use futures_util::future::{OptionFuture, join, join_all, join3, try_join, try_join_all};
 use zk_recipes_core::recipe::{OwnedNode, Session, unless};
 use zk_recipes_core::{Error, ErrorKind, Result, path};
 
-use super::Semaphore;
 use super::limit::{LABEL, Limit};
-use super::pressure::{Gauge, Pressure};
-use crate::acquire::Mode;
+use super::pressure::{LastWait, Pressure};
+use crate::acquire::{Mode, node_deleted};
 use crate::blockers::Blockers;
-use crate::line::node_deleted;
-use crate::local_line::Won;
-use crate::order::{self, LEASE};
+use crate::line::Line;
+use crate::local_line::{Request, Won};
+use crate::order::{self, Kind, PERMIT};
 
-/// Leases that are read together in search of one that states its limit.
+/// Nodes that are read together in search of one that states its limit.
 const SAMPLE: usize = 8;
 
-/// One attempt at some permits.
-pub(super) struct Permits {
-    pub(super) semaphore: Semaphore,
-    pub(super) session: Session,
-    pub(super) count: usize,
+/// Where a semaphore's permits come from.
+#[derive(Clone, Debug)]
+pub(super) struct Pool {
+    pub(super) path: Arc<str>,
+    /// The parent of the permits' nodes.
+    pub(super) folder: Arc<str>,
+    pub(super) gate: Line,
+    pub(super) limit: Limit,
 }
 
-/// A caller's leases, and what it saw after it had made them.
-struct Leases {
+/// A request for some permits.
+#[derive(Clone)]
+pub(super) struct Permits {
+    pub(super) pool: Pool,
+    count: usize,
+    data: Arc<str>,
+}
+
+/// One attempt at them.
+struct Attempt {
+    pool: Pool,
+    count: usize,
+    data: Arc<str>,
+    session: Session,
+}
+
+/// A caller's nodes, and what it saw after it had made them.
+struct Claim {
     nodes: Vec<OwnedNode>,
-    /// The names of the leases that count before its own, oldest first.
+    /// The names of the nodes that count before its own, oldest first.
     older: Vec<String>,
     limit: usize,
 }
 
 impl Permits {
-    pub(super) async fn take(self, mode: Mode) -> Result<Won> {
-        let Semaphore { view, gate, .. } = &self.semaphore;
-        join(self.session.flush_deletes(&view.leases), self.session.flush_deletes(&gate.path))
-            .await;
-        if mode == Mode::Wait { self.wait().await.map(Some) } else { self.try_now().await }
+    pub(super) fn new(pool: Pool, count: usize) -> Self {
+        let data = match pool.limit {
+            Limit::Fixed(limit) => format!("{}{LABEL}{limit}", pool.gate.identity).into(),
+            Limit::Shared(_) => Arc::clone(&pool.gate.identity),
+        };
+        Self { pool, count, data }
+    }
+}
+
+impl Request for Permits {
+    fn line(&self) -> (&str, Kind) {
+        (&self.pool.path, Kind::Permit)
     }
 
+    fn data(&self) -> &str {
+        &self.data
+    }
+
+    fn can_take_over(&self, other: &Self) -> bool {
+        (self.count, &self.pool.limit) == (other.count, &other.pool.limit)
+    }
+
+    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+        let Self { pool, count, data } = self;
+        join(session.flush_deletes(&pool.folder), session.flush_deletes(&pool.gate.path)).await;
+        let attempt = Attempt { pool, count, data, session };
+        if mode == Mode::Wait { attempt.wait().await.map(Some) } else { attempt.try_now().await }
+    }
+}
+
+impl Attempt {
     async fn wait(&self) -> Result<Vec<OwnedNode>> {
-        let Semaphore { view, gate, .. } = &self.semaphore;
-        let gauge = Gauge::new(&self.session, &view.path);
-        let pressure = gauge.read();
+        let Pool { path, gate, .. } = &self.pool;
+        let last_wait = LastWait::new(&self.session, path);
+        let pressure = last_wait.read();
         let early = OptionFuture::from((pressure == Pressure::None).then(|| self.create()));
         let (joined, early) = join(gate.join(&self.session), early).await;
         let mut joined = joined?;
-        // Leases that wait outside the gate would be counted by a Java caller inside it, for ever.
-        let may_stay = |leases: &Leases, ahead: &Blockers| {
-            ahead.is_empty() || ahead.count().is_some_and(|queued| leases.fit_beside(queued))
+        // Nodes that wait outside the gate would be counted by a Java caller inside it, for ever.
+        let may_stay = |claim: &Claim, ahead: &Blockers| {
+            ahead.is_granted() || ahead.count().is_some_and(|queued| claim.fit_beside(queued))
         };
-        let mut early = early.transpose()?.filter(|leases| may_stay(leases, &joined.blockers));
-        let has_queued = early.is_none() && !joined.blockers.is_empty();
+        let mut early = early.transpose()?.filter(|claim| may_stay(claim, &joined.blockers));
+        let has_queued = early.is_none() && !joined.blockers.is_granted();
         if has_queued && pressure == Pressure::AtGate {
             gate.wait_until(&mut joined, Blockers::is_next).await?;
-            early = Some(self.create().await?).filter(|leases| may_stay(leases, &joined.blockers));
+            early = Some(self.create().await?).filter(|claim| may_stay(claim, &joined.blockers));
         }
-        let mut leases = match early {
-            Some(leases) => leases,
+        let mut claim = match early {
+            Some(claim) => claim,
             None => {
-                gate.wait_until(&mut joined, Blockers::is_empty).await?;
+                gate.wait_until(&mut joined, Blockers::is_granted).await?;
                 self.create().await?
             }
         };
         // The next caller need not wait for the check of the limit.
-        let inside = Some(joined).filter(|_| !leases.fit_beside(0));
+        let inside = Some(joined).filter(|_| !claim.fit_beside(0));
         let waited_for = if has_queued { Pressure::AtGate } else { Pressure::None };
-        gauge.set(&self.session, if inside.is_some() { Pressure::OnPermits } else { waited_for });
-        self.check_limit(&leases).await?;
+        last_wait
+            .set(&self.session, if inside.is_some() { Pressure::OnPermits } else { waited_for });
+        self.check_limit(&claim).await?;
         if inside.is_some() {
-            leases.nodes.iter_mut().take(1).for_each(OwnedNode::expect_grant);
-            self.until_they_fit(&mut leases).await?;
-            OptionFuture::from(leases.nodes.first_mut().map(OwnedNode::prepare_hold))
+            claim.nodes.iter_mut().take(1).for_each(OwnedNode::expect_grant);
+            self.until_they_fit(&mut claim).await?;
+            OptionFuture::from(claim.nodes.first_mut().map(OwnedNode::prepare_hold))
                 .await
                 .transpose()?;
         }
-        Ok(leases.nodes)
+        Ok(claim.nodes)
     }
 
     /// Takes the permits if they fit beside one for each caller at the gate. It does not queue there,
     /// since the gate may be busy, or stuck behind a caller that died in it, while permits are free.
     async fn try_now(&self) -> Result<Won> {
-        let Semaphore { gate, limit, .. } = &self.semaphore;
+        let Pool { gate, limit, .. } = &self.pool;
         let looks = try_join(self.list(), self.count_children(&gate.path));
         let (synced, seen, limit) =
             join3(self.session.catch_up(), looks, limit.read(&self.session)).await;
         let (taken, queued) = synced.and(seen)?;
-        // The caller inside the gate may have its leases already.
+        // The caller inside the gate may have its nodes already.
         let queued = |taken: usize| queued.saturating_sub(usize::from(taken > 0));
-        let mut leases = Leases { nodes: Vec::new(), older: taken, limit: limit? };
-        if leases.fit_beside(queued(leases.older.len()) + self.count) {
-            leases = self.create().await?;
+        let mut claim = Claim { nodes: Vec::new(), older: taken, limit: limit? };
+        if claim.fit_beside(queued(claim.older.len()) + self.count) {
+            claim = self.create().await?;
         }
-        self.check_limit(&leases).await?;
-        let fits = !leases.nodes.is_empty() && leases.fit_beside(queued(leases.older.len()));
-        Ok(fits.then_some(leases.nodes))
+        self.check_limit(&claim).await?;
+        let fits = !claim.nodes.is_empty() && claim.fit_beside(queued(claim.older.len()));
+        Ok(fits.then_some(claim.nodes))
     }
 
-    /// Creates the leases and lists them, in one round trip.
-    async fn create(&self) -> Result<Leases> {
-        let Semaphore { view, gate, limit, .. } = &self.semaphore;
-        let data = match limit {
-            Limit::Fixed(limit) => format!("{}{LABEL}{limit}", gate.identity),
-            Limit::Shared(_) => gate.identity.to_string(),
-        };
-        let create = |_| self.session.create_sequential(&view.leases, LEASE, &data);
+    /// Creates the nodes and lists them, in one round trip.
+    async fn create(&self) -> Result<Claim> {
+        let Pool { path, folder, limit, .. } = &self.pool;
+        let create = |_| self.session.create_sequential(folder, PERMIT, &*self.data);
         let creates = try_join_all((0..self.count).map(create));
         let (nodes, names, limit) = join3(creates, self.list(), limit.read(&self.session)).await;
         let (nodes, limit) = (nodes?, limit?);
-        // The first listing misses the leases if their creates had to be repeated.
+        // The first listing misses the nodes if their creates had to be repeated.
         let older = match older_than(&nodes, names?) {
             Some(older) => older,
-            None => {
-                older_than(&nodes, self.list().await?).ok_or_else(|| node_deleted(&view.path))?
-            }
+            None => older_than(&nodes, self.list().await?).ok_or_else(|| node_deleted(path))?,
         };
-        Ok(Leases { nodes, older, limit })
+        Ok(Claim { nodes, older, limit })
     }
 
-    async fn until_they_fit(&self, leases: &mut Leases) -> Result<()> {
-        let Semaphore { view, limit, .. } = &self.semaphore;
+    async fn until_they_fit(&self, claim: &mut Claim) -> Result<()> {
+        let Pool { path, folder, limit, .. } = &self.pool;
         loop {
-            let listing = self.session.children_and_watch(&view.leases);
+            let listing = self.session.children_and_watch(folder);
             let (listing, (now, changed)) = try_join(listing, limit.watch(&self.session)).await?;
-            let (names, trigger) = listing.ok_or_else(|| node_deleted(&view.path))?;
-            leases.older =
-                older_than(&leases.nodes, names).ok_or_else(|| node_deleted(&view.path))?;
-            leases.limit = now;
-            if leases.fit_beside(0) {
+            let (names, trigger) = listing.ok_or_else(|| node_deleted(path))?;
+            claim.older = older_than(&claim.nodes, names).ok_or_else(|| node_deleted(path))?;
+            claim.limit = now;
+            if claim.fit_beside(0) {
                 return Ok(());
             }
             tokio::select! {
@@ -146,23 +187,25 @@ impl Permits {
 
     /// Fails if a peer has another limit. Each Rust peer checks this before it holds, so it is enough to
     /// compare with the oldest of them.
-    async fn check_limit(&self, leases: &Leases) -> Result<()> {
-        let Semaphore { view, limit: Limit::Fixed(own), .. } = &self.semaphore else {
+    async fn check_limit(&self, claim: &Claim) -> Result<()> {
+        let Pool { path: semaphore, folder, limit: Limit::Fixed(own), .. } = &self.pool else {
             return Ok(());
         };
         let client = self.session.client();
         // The oldest alone usually settles it.
-        let (oldest, rest) = leases.older.split_at(leases.older.len().min(1));
+        let (oldest, rest) = claim.older.split_at(claim.older.len().min(1));
         for sample in oldest.chunks(1).chain(rest.chunks(SAMPLE)) {
-            let paths: Vec<_> = sample.iter().map(|name| path::join(&view.leases, name)).collect();
+            let paths: Vec<_> = sample.iter().map(|name| path::join(folder, name)).collect();
             let found = join_all(paths.iter().map(|path| client.get_as::<String>(path))).await;
-            match found.iter().flatten().find_map(|lease| lease.value.rsplit_once(LABEL)) {
+            match found.iter().flatten().find_map(|node| node.value.rsplit_once(LABEL)) {
                 Some((_, limit)) if limit == own.to_string() => break,
                 Some((peer, limit)) => {
                     let cause = format!(
                         "the limit here is {own}, but {peer:?} has a permit with a limit of {limit}"
                     );
-                    return Err(Error::new(ErrorKind::Conflict, "lock", view.path()).because(cause));
+                    return Err(
+                        Error::new(ErrorKind::Conflict, "lock", &**semaphore).because(cause)
+                    );
                 }
                 None => {}
             }
@@ -171,7 +214,7 @@ impl Permits {
     }
 
     async fn list(&self) -> Result<Vec<String>> {
-        let names = self.session.client().children(&self.semaphore.view.leases).await;
+        let names = self.session.client().children(&self.pool.folder).await;
         Ok(unless(ErrorKind::NoNode, names)?.unwrap_or_default())
     }
 
@@ -181,19 +224,19 @@ impl Permits {
     }
 }
 
-impl Leases {
+impl Claim {
     /// Whether they fit within the limit and leave `spare` permits.
     fn fit_beside(&self, spare: usize) -> bool {
         self.older.len() + self.nodes.len() + spare <= self.limit
     }
 }
 
-/// The other leases that are not newer than all of `own`, or `None` unless all of `own` are listed. Newer
+/// The other nodes that are not newer than all of `own`, or `None` unless all of `own` are listed. Newer
 /// ones can be left out because their owners count ours. So when several callers race for the last
 /// permits, the earliest get them.
 fn older_than(own: &[OwnedNode], mut names: Vec<String>) -> Option<Vec<String>> {
     let number = |name: &str| {
-        order::split(name).filter(|_| order::is_before_wrap(name, LEASE)).map(|(_, number)| number)
+        order::split(name).filter(|_| order::is_before_wrap(name, PERMIT)).map(|(_, number)| number)
     };
     let newest = own.iter().map(|node| number(node.name()).unwrap_or(i32::MAX)).max();
     let (own, listed): (std::collections::HashSet<_>, _) =

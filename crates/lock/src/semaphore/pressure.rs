@@ -1,12 +1,11 @@
-//! What a session's last caller had to wait for, from which the next guesses when to create its leases. A
-//! lease that is created early saves a round trip if it fits, and wastes two writes if it does not.
+//! What a session's last caller had to wait for, from which the next guesses when to create its permits' nodes. One
+//! that is created early saves a round trip if it fits, and wastes two writes if it does not. A wrong guess costs only time.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
-use zk_recipes_core::recipe::{Local, Session, sleep, spawn};
-
-use zk_recipes_core::internal::lock;
+use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::recipe::{Session, sleep, spawn};
 
 /// How long contention is remembered while the session has no caller.
 const MEMORY: Duration = Duration::from_secs(1);
@@ -22,9 +21,9 @@ pub(super) enum Pressure {
     OnPermits,
 }
 
-pub(super) struct Gauge(Local<Mutex<Pressure>>);
+pub(super) struct LastWait(Local<Mutex<Pressure>>);
 
-impl Gauge {
+impl LastWait {
     pub(super) fn new(session: &Session, path: &str) -> Self {
         Self(session.local(path))
     }
