@@ -12,10 +12,11 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::path_counts::PathCounts;
-use super::trigger::Removal;
-use super::{Answer, Fault, SessionState, large_write};
-use crate::transport::{Endpoint, EventKind, Instant, Request, Response, ServerVersion, WatchId};
-use crate::types::{WatchEvent, lock};
+use super::{Answer, Fault, SessionState};
+use crate::transport::{
+    Endpoint, EventKind, Instant, Request, Response, ServerVersion, WatchId, Write,
+};
+use crate::types::{ErrorKind, WatchEvent, lock};
 
 /// Dropping the last clone closes the connection, and leaves the session open.
 #[derive(Clone)]
@@ -81,7 +82,7 @@ pub(super) struct Job {
 }
 
 /// Settled by whichever comes first: the caller withdraws its requests, or the first of them is sent.
-type IsWithdrawn = Arc<OnceLock<bool>>;
+pub(super) type IsWithdrawn = Arc<OnceLock<bool>>;
 
 /// Where the events of a watch go.
 pub(super) enum Listener {
@@ -92,51 +93,29 @@ pub(super) enum Listener {
 /// The reply to a request that has been queued.
 pub(crate) struct PendingReply {
     reply: oneshot::Receiver<Answer<Response>>,
-    is_withdrawn: Option<IsWithdrawn>,
+    pub(super) is_withdrawn: Option<IsWithdrawn>,
 }
 
 impl Connection {
-    /// Queues `request` now, not when the reply is first polled.
-    pub(crate) fn send(&self, priority: Priority, request: Request) -> PendingReply {
-        self.queue(priority, request, None, None)
+    /// Makes the server catch up with its leader. A leader that has been deposed answers this too.
+    pub(crate) async fn sync(&self, priority: Priority) -> Answer<()> {
+        self.send_small(priority, Request::Sync).await.map(drop)
     }
 
-    /// Like [`send`](Self::send), for a caller that may [withdraw](PendingReply::withdraw) the request.
-    pub(crate) fn send_withdrawable(&self, request: Request) -> PendingReply {
-        self.queue(Priority::Normal, request, None, Some(Arc::default()))
-    }
-
-    /// Sends a request that can be withdrawn only together with the one before it.
-    pub(crate) fn send_after(&self, before: &PendingReply, request: Request) -> PendingReply {
-        self.queue(Priority::Normal, request, None, before.is_withdrawn.clone())
-    }
-
-    /// Sends the request that `request` makes from a new watch's id.
-    pub(super) fn send_watching(
-        &self,
-        request: impl FnOnce(WatchId) -> Request,
-        listener: Listener,
-    ) -> (PendingReply, Removal) {
-        let watch = WatchId(self.last_watch.fetch_add(1, SeqCst));
-        let reply = self.queue(Priority::Normal, request(watch), Some(listener), None);
-        (reply, Removal { watch, task: self.task.downgrade() })
-    }
-
-    fn queue(
-        &self,
-        priority: Priority,
-        request: Request,
-        listener: Option<Listener>,
-        is_withdrawn: Option<IsWithdrawn>,
-    ) -> PendingReply {
-        let (sender, reply) = oneshot::channel();
-        let job = Job { request, reply: sender, listener, is_withdrawn: is_withdrawn.clone() };
-        if large_write::is_large(self, &job.request) {
-            self.session.runtime.spawn(large_write::run(self.clone(), priority, job));
-        } else {
-            self.enqueue(priority, job);
+    /// A write that changes nothing. Its answer proves that a quorum knows the session, and that the
+    /// server has applied everything before it.
+    pub(crate) async fn empty_write(&self, priority: Priority) -> Answer<()> {
+        let check = Write::Check { path: "/".to_owned(), version: None };
+        match self.send_small(priority, Request::Multi(vec![check])).await {
+            Err(fault) if !fault.is(ErrorKind::NotAuthorized) => Err(fault),
+            _ => Ok(()),
         }
-        PendingReply { reply, is_withdrawn }
+    }
+
+    fn send_small(&self, priority: Priority, request: Request) -> PendingReply {
+        let (job, reply) = Job::new(request, None, None);
+        self.enqueue(priority, job);
+        reply
     }
 
     pub(super) fn enqueue(&self, priority: Priority, job: Job) {
@@ -215,12 +194,12 @@ impl ConnectionInfo {
     pub(super) fn slowness(&self) -> Option<String> {
         let (round_trip, timeout) = (*lock(&self.round_trip), self.session.timeout);
         (round_trip > timeout / 10).then(|| {
-format!(
-"a round trip to {} takes {round_trip:.1?}, and a session timeout of {timeout:?} needs one of under {:?}",
-self.endpoint.host,
-timeout / 10
-)
-})
+            let (host, limit) = (&self.endpoint.host, timeout / 10);
+            format!(
+                "a round trip to {host} takes {round_trip:.1?}, and a session timeout of {timeout:?} \
+                 needs one of under {limit:?}"
+            )
+        })
     }
 
     /// How many bytes of requests and replies may be in flight now.
@@ -234,6 +213,16 @@ timeout / 10
 }
 
 impl Job {
+    pub(super) fn new(
+        request: Request,
+        listener: Option<Listener>,
+        is_withdrawn: Option<IsWithdrawn>,
+    ) -> (Self, PendingReply) {
+        let (sender, reply) = oneshot::channel();
+        let job = Self { request, reply: sender, listener, is_withdrawn: is_withdrawn.clone() };
+        (job, PendingReply { reply, is_withdrawn })
+    }
+
     pub(super) fn fail(self, fault: Fault) {
         let _ = self.reply.send(Err(fault));
     }

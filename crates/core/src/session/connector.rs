@@ -14,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::handshake::{self, silence_limit};
-use super::lookups::{Found, Lookup, look_up};
+use super::lookups::{Found, Lookup};
 use super::{Connection, Priority, SessionState, Settings};
 use crate::transport::{Backoff, ConnectError, Diagnosis, Endpoint, Host, Request};
 use crate::types::{Error, ErrorKind, Result};
@@ -245,7 +245,7 @@ impl Connector {
         self.hosts.rotate_left(1);
         let (host, settings) = (self.hosts[0].clone(), &self.settings);
         // This also replaces a lookup that has hung for too long.
-        let mut lookup = look_up(settings, &host);
+        let mut lookup = settings.look_up(&host);
         if let Some(slow) = self.slow_lookup(&host) {
             let is_overdue = lookup.asked_at - slow.asked_at >= settings.connection_timeout;
             return is_overdue.then(|| (host, Err(UNANSWERED_LOOKUP.to_owned())));
@@ -298,7 +298,7 @@ pub(super) async fn close_session(
             return true;
         }
         let mut lookups: Vec<_> =
-            settings.all_hosts().iter().map(|host| look_up(settings, host)).collect();
+            settings.all_hosts().iter().map(|host| settings.look_up(host)).collect();
         while !lookups.is_empty() {
             for endpoint in first_answer(&mut lookups).await.1.unwrap_or_default() {
                 if endpoint != *first && is_closed(&endpoint).await {

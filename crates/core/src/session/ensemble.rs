@@ -4,7 +4,6 @@
 //! behind a load balancer a client may not reach at all.
 
 use std::net::IpAddr;
-use std::sync::Mutex;
 
 use tracing::{info, warn};
 
@@ -13,22 +12,6 @@ use crate::transport::Host;
 use crate::types::{ErrorKind, hosts, lock};
 
 const CONFIG: &str = "/zookeeper/config";
-
-/// The servers that the ensemble last named.
-pub(crate) struct Members {
-    hosts: Mutex<Vec<Host>>,
-    uses_tls: bool,
-}
-
-impl Members {
-    pub(crate) fn new(uses_tls: bool) -> Self {
-        Self { hosts: Mutex::default(), uses_tls }
-    }
-
-    pub(super) fn hosts(&self) -> Vec<Host> {
-        lock(&self.hosts).clone()
-    }
-}
 
 /// Keeps the members up to date for as long as `connection` lasts.
 pub(super) async fn follow(settings: &Settings, connection: &Connection) {

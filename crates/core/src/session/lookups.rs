@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::Settings;
-use crate::transport::{Endpoint, Host, Instant};
+use crate::transport::{Endpoint, Host, Instant, Runtime};
 use crate::types::lock;
 
 /// One lookup that never ends must not make its host unusable, so each connection timeout may add another.
@@ -38,23 +38,23 @@ pub(super) struct Lookup {
     answer: oneshot::Receiver<Found>,
 }
 
-pub(super) fn look_up(settings: &Settings, host: &Host) -> Lookup {
-    let (asker, answer) = oneshot::channel();
-    let (runtime, lookups, asked_at) =
-        (&settings.runtime, settings.lookups.clone(), settings.runtime.now());
-    if lookups.join(host, asker, asked_at, asked_at + settings.connection_timeout) {
-        let (transport, host) = (Arc::clone(&runtime.transport), host.clone());
-        let mut work =
-            Box::pin(async move { lookups.finish(&host, transport.resolve(&host).await) });
-        // An address needs no lookup, and so no task.
-        if (&mut work).now_or_never().is_none() {
-            runtime.spawn(work);
-        }
-    }
-    Lookup { host: host.clone(), asked_at, answer }
-}
-
 impl Lookups {
+    /// Joins the lookups of `host` that are under way, and adds one if the latest is older than `timeout`.
+    pub(super) fn look_up(&self, runtime: &Runtime, host: &Host, timeout: Duration) -> Lookup {
+        let (asker, answer) = oneshot::channel();
+        let (lookups, asked_at) = (self.clone(), runtime.now());
+        if lookups.join(host, asker, asked_at, asked_at + timeout) {
+            let (transport, host) = (Arc::clone(&runtime.transport), host.clone());
+            let mut work =
+                Box::pin(async move { lookups.finish(&host, transport.resolve(&host).await) });
+            // An address needs no lookup, and so no task.
+            if (&mut work).now_or_never().is_none() {
+                runtime.spawn(work);
+            }
+        }
+        Lookup { host: host.clone(), asked_at, answer }
+    }
+
     /// Says whether the caller has to start a lookup.
     fn join(
         &self,

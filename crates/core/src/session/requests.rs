@@ -1,16 +1,17 @@
 //! Single requests on a connection, typed, with the server's own paths and no retries. Each is queued
 //! when its future is first polled, so requests that are joined keep their order.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 
-use super::connection::Listener;
+use super::connection::{IsWithdrawn, Job, Listener};
 use super::fault::TTL_HINT;
-use super::trigger::PersistentWatch;
-use super::{Answer, Connection, Fault, Priority, Trigger, large_write};
+use super::trigger::{PersistentWatch, Removal};
+use super::{Answer, Connection, Fault, PendingReply, Priority, Trigger, large_write};
 use crate::transport::{Read, Request, Response, ServerVersion, WatchId, Write};
 use crate::types::{Acl, AuthId, CreateMode, ErrorKind, Node, Outcome, Permission, Stat};
 
@@ -38,6 +39,48 @@ pub(crate) fn committed(answer: Answer<Response>) -> Answer<Vec<Outcome>> {
 }
 
 impl Connection {
+    /// Queues `request` now, not when the reply is first polled.
+    pub(crate) fn send(&self, priority: Priority, request: Request) -> PendingReply {
+        self.queue(priority, request, None, None)
+    }
+
+    /// Like [`send`](Self::send), for a caller that may [withdraw](PendingReply::withdraw) the request.
+    pub(crate) fn send_withdrawable(&self, request: Request) -> PendingReply {
+        self.queue(Priority::Normal, request, None, Some(Arc::default()))
+    }
+
+    /// Sends a request that can be withdrawn only together with the one before it.
+    pub(crate) fn send_after(&self, before: &PendingReply, request: Request) -> PendingReply {
+        self.queue(Priority::Normal, request, None, before.is_withdrawn.clone())
+    }
+
+    /// Sends the request that `request` makes from a new watch's id.
+    fn send_watching(
+        &self,
+        request: impl FnOnce(WatchId) -> Request,
+        listener: Listener,
+    ) -> (PendingReply, Removal) {
+        let watch = WatchId(self.last_watch.fetch_add(1, SeqCst));
+        let reply = self.queue(Priority::Normal, request(watch), Some(listener), None);
+        (reply, Removal { watch, task: self.task.downgrade() })
+    }
+
+    fn queue(
+        &self,
+        priority: Priority,
+        request: Request,
+        listener: Option<Listener>,
+        is_withdrawn: Option<IsWithdrawn>,
+    ) -> PendingReply {
+        let (job, reply) = Job::new(request, listener, is_withdrawn);
+        if large_write::is_large(self, &job.request) {
+            self.session.runtime.spawn(large_write::run(self.clone(), priority, job));
+        } else {
+            self.enqueue(priority, job);
+        }
+        reply
+    }
+
     async fn call(&self, request: Request) -> Answer<Response> {
         self.send(Priority::Normal, request).await
     }
@@ -82,21 +125,6 @@ impl Connection {
         let response = self.call(Request::MultiRead(read, paths.to_vec())).await?;
         let reads = expect!(response, Response::Reads(reads) => reads)?;
         Ok(reads.into_iter().map(|read| read.map_err(Fault::from)).collect())
-    }
-
-    /// Makes the server catch up with its leader. A leader that has been deposed answers this too.
-    pub(crate) async fn sync(&self, priority: Priority) -> Answer<()> {
-        self.send(priority, Request::Sync).await.map(drop)
-    }
-
-    /// A write that changes nothing. Its answer proves that a quorum knows the session, and that the
-    /// server has applied everything before it.
-    pub(crate) async fn empty_write(&self, priority: Priority) -> Answer<()> {
-        let check = Write::Check { path: "/".to_owned(), version: None };
-        match self.send(priority, Request::Multi(vec![check])).await {
-            Err(fault) if !fault.is(ErrorKind::NotAuthorized) => Err(fault),
-            _ => Ok(()),
-        }
     }
 
     pub(crate) async fn delete(&self, path: &str, version: Option<i32>) -> Answer<()> {
