@@ -1,5 +1,12 @@
 //! The handle on one connection of one session. Callers queue requests here, and the connection's
 //! [task](super::connection_task) sends them and hands back the replies.
+//!
+//! Retries are safe only if a caller knows whether its request can have been applied. So a request is a
+//! [`Job`] with one owner at a time, and only an owner that has not sent it may answer [`Fault::Unsent`]. A
+//! reply that is dropped for any other reason reads as [`Fault::Interrupted`], which claims nothing.
+//!
+//! A caller may withdraw a request in the instant in which the task sends it. Both try to set one cell, and
+//! the first decides: either it never leaves, or it leaves and its true reply comes back.
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};

@@ -1,6 +1,16 @@
 //! The task behind one connection. It sends queued requests as admission allows, matches replies to
-//! them in order, and passes watch events on. Since it sees every reply, whether or not its caller
-//! still waits, it is also what feeds the lease and the count of ephemeral nodes.
+//! them in order, and passes watch events on.
+//!
+//! A server answers a connection in the order of its requests, so each reply belongs to the oldest request
+//! in flight. Events come in the same stream, and each is passed on before the next reply is. So no caller
+//! can read a change before the watch on it has fired.
+//!
+//! The task sees every reply, whether or not its caller still waits. That is why it, and no caller, feeds
+//! the lease and the count of ephemeral nodes: a cancelled call still makes its node. The lease is told
+//! only of replies that show how far their request went, and takes a request's time from before it left,
+//! so that a delay can only shorten what it proves.
+//!
+//! However the task ends, what is still queued fails as unsent, and what is in flight as interrupted.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::poll_fn;
@@ -332,7 +342,6 @@ fn has_gone_the_whole_way(refusal: &Refusal) -> bool {
     }
 }
 
-/// However the task ends, each caller learns whether its request had left.
 impl Drop for ConnectionTask {
     fn drop(&mut self) {
         self.info.hang_up();

@@ -3,6 +3,11 @@
 //! From ZooKeeper 3.6, the transaction that ends a session lists the paths of all its ephemeral nodes.
 //! If that is over twice `jute.maxbuffer`, no server can read it: they all stop, and cannot restart. So
 //! every create is counted here before it is sent, and refused at three quarters of that bound.
+//!
+//! The count must never be too low. So a create counts from before it leaves, and stops counting only when
+//! the server has refused it or confirmed its node's deletion. That makes the count too high when replies
+//! are lost, or others delete the session's nodes. So before a create is refused, the server's own list
+//! replaces the count. The connection sends no other create meanwhile, so that list misses none.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -18,8 +23,6 @@ const SEQUENCE_NUMBER: usize = 11;
 /// A full session asks the server what it really has no more often than this.
 const RECOUNT_EVERY: Duration = Duration::from_secs(1);
 
-/// The count is never too low. It is too high when others have deleted the session's nodes, or replies
-/// were lost, until the next recount.
 #[derive(Debug)]
 pub(super) struct Ephemerals {
     limit: usize,

@@ -1,5 +1,15 @@
-//! One try at one server: opens or resumes a session, finds out what the server can do, and proves
-//! with a first write that it has a quorum.
+//! One try at one server: opens or resumes a session, and finds out what the server can do.
+//!
+//! That a server accepts a client proves little. It may be cut off from its quorum, or behind on writes,
+//! and a request of the last connection may still be on its way to the leader. So nobody gets a connection
+//! until a write that changes nothing has been answered on it. Only a quorum can answer that, and the server
+//! applies writes in order, so it is then up to date. The leader has by then moved the session to this server,
+//! and refuses what comes through any other. An earlier request has thus been applied or never will be, and
+//! a read tells which.
+//!
+//! Observers are the exception, as the leader takes a follower and those behind it for one server. If the
+//! ensemble has any, or its list of members cannot be read, the session is marked as one that
+//! [may have late writes](SessionState::may_have_late_writes), and its lease is proved over two hops.
 
 use std::future::poll_fn;
 use std::sync::Arc;

@@ -1,5 +1,8 @@
 //! The requests that an idle connection sends, to keep its lease and to notice a server that has lost
 //! its leader. Such a server goes on answering reads and pings, but cannot answer a sync.
+//!
+//! Nothing here extends the [lease](super::lease). These are ordinary requests, whose replies count as any
+//! others do. So a heartbeat that is late, lost or left out can end a hold early, but never prolong one.
 
 use std::convert::Infallible;
 use std::pin::pin;

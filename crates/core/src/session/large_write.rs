@@ -4,6 +4,11 @@
 //! nothing on it. On a slow link that would look like a dead server, and would hold up the heartbeats
 //! that every lock of the client rests on. So until a connection's link has shown itself to be fast
 //! enough, each large write gets a short-lived session that can afford to be silent for longer.
+//!
+//! ZooKeeper orders only the requests of one session, so two syncs on the main one stand in for that. The
+//! write leaves after the first, and so follows what was queued before it. Its caller is answered after the
+//! second, and so reads what it wrote. If the reply is lost, no reconnect of the main session stops the
+//! write, so that session is marked as one that may have late writes.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -54,7 +59,6 @@ pub(super) async fn run(connection: Connection, priority: Priority, job: Job) {
 /// Makes the answer mean to the caller what one from `connection` would.
 async fn settle(connection: &Connection, answer: Answer<Response>) -> Answer<Response> {
     if matches!(answer, Err(Fault::Interrupted)) {
-        // A new connection of the main session does nothing to stop another session's request.
         connection.session.may_have_late_writes.store(true, SeqCst);
     } else if connection.sync(Priority::Normal).await.is_err() {
         // The caller's next read has to see the write, and on a new connection it will.

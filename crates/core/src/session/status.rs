@@ -214,8 +214,8 @@ impl Status {
             (current.cut_off_at, current.has_logged_problem) = (None, false);
             let previous = current.connection.replace(connection.clone());
             let (requested, negotiated) = (self.settings.session_timeout, connection.session.timeout);
-            let is_news = previous.is_none_or(|previous| previous.session.timeout != negotiated);
-            if self.role == Role::Main && negotiated != requested && is_news {
+            let is_new = previous.is_none_or(|previous| previous.session.timeout != negotiated);
+            if self.role == Role::Main && negotiated != requested && is_new {
                 warn!(session = %connection.session.id, ?requested, ?negotiated, "ZooKeeper chose another session timeout");
             }
         });

@@ -1,5 +1,13 @@
 //! The task that keeps one session after another alive: it resumes the session when a connection ends,
 //! opens a new one when that fails, and closes the last when the client closes.
+//!
+//! It marks a session as ended before it opens the next, and never resumes one that is so marked. So whoever
+//! finds its session not ended and a connection up knows that the connection is that session's, and work that
+//! began on one session cannot go on unawares on another.
+//!
+//! Giving a session up is always safe, since its nodes only stay until it expires. Closing it frees them at
+//! once, and so lets rivals in. That is why a session that was given up is closed only when its last guard has
+//! gone. No hold relies on this task to notice an outage: its lease runs out by the clock.
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -71,7 +71,7 @@ impl fmt::Debug for Trigger {
     }
 }
 
-/// A watch that fires for every change, until its connection ends. Its owner must read it promptly.
+/// A watch that fires for every change, until its connection ends. Its owner must keep reading it.
 pub(crate) struct PersistentWatch {
     pub(super) events: mpsc::UnboundedReceiver<WatchEvent>,
     pub(super) removal: Removal,
