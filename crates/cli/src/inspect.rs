@@ -11,8 +11,7 @@ use zk_recipes::{Client, path};
 
 use crate::args::Inspect;
 use crate::locks;
-use crate::nodes::{describe, summary};
-use crate::output::{Output, line, while_read};
+use crate::output::{Output, describe, line, summary, while_read};
 
 pub async fn run(client: &Client, command: Inspect, output: Output) -> Result<()> {
     match command {

@@ -9,6 +9,7 @@ mod connect;
 mod elect;
 mod hints;
 mod holders;
+mod input;
 mod inspect;
 mod job;
 mod listing;
@@ -23,7 +24,7 @@ mod signals;
 mod stat;
 mod status;
 mod stderr;
-mod survey;
+mod subtree;
 
 use std::io;
 use std::process::ExitCode;

@@ -1,19 +1,18 @@
 //! The commands that read and write plain nodes, whatever recipe they may belong to. Those with more to
 //! them than a call or two have modules of their own.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use zk_recipes::{Client, Error, ErrorKind};
+use anyhow::{Result, ensure};
+use serde_json::json;
+use zk_recipes::{Client, ErrorKind};
 
 use crate::args::{Data, Nodes};
 use crate::hints::Hint;
+use crate::input::read_file;
 use crate::output::{Output, line, text, with_data};
-use crate::stderr::complain_and_wait;
-use crate::{acl, backup, remove, stat, survey};
+use crate::{acl, backup, remove, stat, subtree};
 
 /// What servers take by default. Reading stops just past it.
 const MOST_DATA: u64 = 1 << 20;
@@ -52,9 +51,9 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
         }
         Nodes::Stat { path } => stat::show(client, &path, output).await?,
         Nodes::Acl(options) => acl::run(client, options, output).await?,
-        Nodes::Tree { path, depth } => survey::tree(client, &path, depth, output).await?,
-        Nodes::Du { path, depth } => survey::du(client, &path, depth, output).await?,
-        Nodes::Find(options) => survey::find(client, options, output).await?,
+        Nodes::Tree { path, depth } => subtree::tree(client, &path, depth, output).await?,
+        Nodes::Du { path, depth } => subtree::du(client, &path, depth, output).await?,
+        Nodes::Find(options) => subtree::find(client, options, output).await?,
         Nodes::Export { path, no_acl } => backup::export(client, &path, !no_acl).await?,
         Nodes::Create { parents, path, data } => {
             let create = client.create(&path, read(data)?);
@@ -75,43 +74,4 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
 fn read(data: Data) -> Result<Vec<u8>> {
     let Some(file) = data.file else { return Ok(data.data.unwrap_or_default().into_vec()) };
     read_file(&file, MOST_DATA)
-}
-
-/// Reads a file, or standard input for `-`.
-pub fn read_file(file: &Path, most: u64) -> Result<Vec<u8>> {
-    let name = || format!("cannot read {}", file.display());
-    let source: Box<dyn Read> = if file.as_os_str() == "-" {
-        if io::stdin().is_terminal() {
-            complain_and_wait("reading standard input until Ctrl-D; --file names a file instead");
-        }
-        Box::new(io::stdin())
-    } else {
-        Box::new(std::fs::File::open(file).with_context(name)?)
-    };
-    let mut bytes = Vec::new();
-    source.take(most.saturating_add(1)).read_to_end(&mut bytes).with_context(name)?;
-    ensure!(bytes.len() as u64 <= most, "the data is over the limit of {most} bytes");
-    Ok(bytes)
-}
-
-/// Adds a node's path, and its data or error, to a JSON object.
-pub fn describe(mut object: Value, path: &str, data: Result<&[u8], &Error>) -> Value {
-    object["path"] = path.into();
-    match data {
-        Err(error) => object["error"] = error.to_string().into(),
-        Ok(data) => object = with_data(object, data),
-    }
-    object
-}
-
-/// What follows a node's name on its line, with at most `most` bytes of data.
-pub fn summary(data: Result<&[u8], &Error>, most: usize) -> String {
-    match data {
-        Err(error) => format!(" ({})", error.kind()),
-        Ok([]) => String::new(),
-        Ok(data) if data.len() > most => {
-            format!(" = {}... ({} bytes)", line(&data[..most]), data.len())
-        }
-        Ok(data) => format!(" = {}", line(data)),
-    }
 }

@@ -9,6 +9,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::Value;
 use tokio::sync::oneshot;
+use zk_recipes::Error;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -107,4 +108,26 @@ fn escape(bytes: &[u8], kept: &[char]) -> String {
 /// Control characters, and those that break lines or reorder the text around them.
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Adds a node's path, and its data or error, to a JSON object.
+pub fn describe(mut object: Value, path: &str, data: Result<&[u8], &Error>) -> Value {
+    object["path"] = path.into();
+    match data {
+        Err(error) => object["error"] = error.to_string().into(),
+        Ok(data) => object = with_data(object, data),
+    }
+    object
+}
+
+/// What follows a node's name on its line, with at most `most` bytes of data.
+pub fn summary(data: Result<&[u8], &Error>, most: usize) -> String {
+    match data {
+        Err(error) => format!(" ({})", error.kind()),
+        Ok([]) => String::new(),
+        Ok(data) if data.len() > most => {
+            format!(" = {}... ({} bytes)", line(&data[..most]), data.len())
+        }
+        Ok(data) => format!(" = {}", line(data)),
+    }
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::json;
-use zk_recipes::{Acl, Bytes, SubtreeNode, path};
+use zk_recipes::{Acl, Bytes, Client, SubtreeNode, path};
 
 use crate::output::{json_line, with_data};
-use crate::{acl, nodes};
+use crate::{acl, input};
 
 /// A node to import.
 #[derive(Debug, PartialEq)]
@@ -30,6 +30,12 @@ struct Fields {
     acl: Option<Vec<String>>,
 }
 
+/// Whether the servers keep this node for themselves. It is neither exported nor imported.
+pub fn is_reserved(client: &Client, node: &str) -> bool {
+    let on_server = format!("{}{node}", client.namespace().trim_end_matches('/'));
+    path::depth_below("/zookeeper", &on_server).is_some()
+}
+
 pub fn line(root: &str, node: &SubtreeNode) -> String {
     let below = node.path.strip_prefix(root.trim_end_matches('/')).filter(|rest| !rest.is_empty());
     let mut object = with_data(json!({ "path": below.unwrap_or("/") }), &node.data);
@@ -42,7 +48,7 @@ pub fn line(root: &str, node: &SubtreeNode) -> String {
 /// Reads and checks a whole file. Its records come in the order of their paths, so parents come first.
 pub fn read(file: &Path, root: &str, with_acls: bool) -> Result<Vec<Record>> {
     path::validate(root)?;
-    parse(&nodes::read_file(file, u64::MAX)?, root, with_acls).context("nothing was imported")
+    parse(&input::read_file(file, u64::MAX)?, root, with_acls).context("nothing was imported")
 }
 
 fn parse(bytes: &[u8], root: &str, with_acls: bool) -> Result<Vec<Record>> {

@@ -1,6 +1,6 @@
 //! `zkr locks`, which shows all that is held below a path, and `revoke` and `evict`, which end a hold.
 
-mod census;
+mod recipes;
 mod stuck;
 
 use std::collections::BTreeMap;
@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 pub use stuck::{evict, revoke};
 use zk_recipes::Client;
 
-use self::census::{Holder, Recipe};
+use self::recipes::{Holder, Recipe};
 use crate::listing::Listing;
 use crate::output::{Output, line, table};
-use crate::stat::{age, time};
+use crate::stat::age;
 use crate::stderr::complain_and_wait;
 
 /// How many holders one row names.
@@ -22,7 +22,7 @@ const MOST_NAMED: usize = 3;
 
 pub async fn list(client: &Client, root: &str, output: Output) -> Result<()> {
     let mut listing = Listing::new(client.subtree(root), output);
-    let recipes = census::take(client, root, &mut listing).await?;
+    let recipes = recipes::find(client, root, &mut listing).await?;
     let now = SystemTime::now();
     if recipes.is_empty() {
         complain_and_wait(format_args!("found no holders, waiters or queued items in {root}"));
@@ -37,7 +37,7 @@ pub async fn list(client: &Client, root: &str, output: Output) -> Result<()> {
 }
 
 fn describe(recipe: &Recipe) -> Value {
-    let holders: Vec<_> = recipe.holders.iter().map(describe_holder).collect();
+    let holders: Vec<_> = recipe.holders.iter().map(Holder::describe).collect();
     let Recipe { path, kind, waiting, .. } = recipe;
     let mut json =
         json!({ "path": path, "kind": kind.name(), "holders": holders, "waiting": waiting });
@@ -45,13 +45,6 @@ fn describe(recipe: &Recipe) -> Value {
         json["shards"] = shards.into();
     }
     json
-}
-
-fn describe_holder(holder: &Holder) -> Value {
-    json!({
-        "identity": holder.identity, "joined": time(holder.stat.ctime),
-        "session": holder.session(), "node": holder.node,
-    })
 }
 
 fn row(recipe: &Recipe, now: SystemTime) -> [String; 5] {

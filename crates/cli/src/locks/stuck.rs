@@ -8,8 +8,7 @@ use zk_recipes::lock::Mutex;
 use zk_recipes::recipe::{Session, within};
 use zk_recipes::{Client, ErrorKind, path};
 
-use super::census::{self, Holder, Kind, Recipe};
-use super::describe_holder;
+use super::recipes::{self, Holder, Kind, Recipe};
 use crate::hints::Hint;
 use crate::listing::Listing;
 use crate::output::{Output, line};
@@ -110,7 +109,7 @@ fn risk(kind: Kind) -> &'static str {
 async fn find(client: &Client, path: &str) -> Result<Recipe> {
     let subtree = client.subtree(path).max_depth(DEEPEST_NODE);
     let mut listing = Listing::new(subtree, Output { json: false });
-    let recipes = census::take(client, path, &mut listing).await?;
+    let recipes = recipes::find(client, path, &mut listing).await?;
     listing.finish()?;
     let recipe = recipes.into_iter().find(|it| it.path == path && !it.holders.is_empty());
     recipe.with_context(|| format!("nobody holds {path}; give a path that `zkr locks` shows"))
@@ -121,5 +120,5 @@ fn show(state: &str, holders: &[Holder], output: Output) -> Result<()> {
         let (name, joined) = (it.name(), time(it.stat.ctime));
         format!("{state}  {name}  joined {joined}  session {}  {}", it.session(), line(&it.node))
     };
-    Ok(output.show(holders.iter().map(describe_holder).collect(), holders.iter().map(text))?)
+    Ok(output.show(holders.iter().map(Holder::describe).collect(), holders.iter().map(text))?)
 }

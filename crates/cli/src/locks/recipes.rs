@@ -4,12 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use zk_recipes::lock::{Contender, Semaphore};
 use zk_recipes::recipe::unless;
 use zk_recipes::{Client, ErrorKind, Node, Stat, SubtreeNode, path};
 
 use crate::listing::Listing;
 use crate::output::line;
+use crate::stat::time;
 
 const SEQUENCE_DIGITS: usize = 10;
 /// The length of the `_c_<uuid>-` before a unique node's name.
@@ -78,6 +80,13 @@ pub struct Holder {
 }
 
 impl Holder {
+    pub fn describe(&self) -> Value {
+        json!({
+            "identity": self.identity, "joined": time(self.stat.ctime),
+            "session": self.session(), "node": self.node,
+        })
+    }
+
     fn new(node: String, data: &[u8], stat: Stat) -> Self {
         Self { node, identity: String::from_utf8_lossy(data).into_owned(), stat }
     }
@@ -124,7 +133,7 @@ struct Sightings {
 }
 
 /// The recipes that have a holder, a waiter or an item, and all shard sets, in the order of their paths.
-pub async fn take(client: &Client, root: &str, listing: &mut Listing) -> Result<Vec<Recipe>> {
+pub async fn find(client: &Client, root: &str, listing: &mut Listing) -> Result<Vec<Recipe>> {
     let (mut seen, mut ancestors) = (Sightings::default(), Vec::<Stat>::new());
     while let Some(node) = listing.next().await? {
         ancestors.truncate(path::depth_below(root, &node.path).unwrap_or(0));

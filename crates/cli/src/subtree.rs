@@ -8,8 +8,7 @@ use zk_recipes::{Client, SubtreeNode, path};
 
 use crate::args::Find;
 use crate::listing::Listing;
-use crate::nodes::{describe, summary};
-use crate::output::{Output, line};
+use crate::output::{Output, describe, line, summary};
 use crate::stat::{self, age};
 
 /// The bytes of each node's data that `tree` shows to people.
