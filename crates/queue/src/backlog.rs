@@ -19,7 +19,7 @@ const LONGEST_RUN: usize = 32;
 /// A backlog is cut into at least this many runs, so that a short one is shared item by item.
 const FEWEST_RUNS: usize = 16;
 /// How many runs are looked at in one flight.
-const SURVEYED: usize = 16;
+const SAMPLED_RUNS: usize = 16;
 /// A consumer chooses among this many free runs.
 const SPREAD: u64 = 4;
 /// About this many names in a listing cost as much as one request.
@@ -29,7 +29,7 @@ const SKIP_PER_ITEM: Duration = Duration::from_micros(100);
 
 /// What came of an item that was picked.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum ItemState {
     /// It can be taken again.
     Free,
     /// It can be taken from this time, in milliseconds since 1970.
@@ -55,13 +55,13 @@ pub(crate) struct Backlog {
     is_quick: bool,
     /// Items found missing since the last listing.
     missing: usize,
-    needs_survey: bool,
+    needs_sample: bool,
     /// Whether a claim was refused since they were listed. No watch need fire for that: the rival may
     /// be another task of this client, whose request is withdrawn.
     pub(crate) doubts_claims: bool,
     /// Items lost to rivals since one was won.
     pub(crate) losses: u32,
-    /// Items that are picked and have no fate yet.
+    /// Items that are picked and not settled yet.
     pub(crate) out: usize,
     /// How many times the server has been asked whether there are new items.
     pub(crate) checks: u64,
@@ -79,7 +79,7 @@ impl Backlog {
             rivals_until: Instant::default(),
             is_quick: true,
             missing: 0,
-            needs_survey: false,
+            needs_sample: false,
             doubts_claims: false,
             losses: 0,
             out: 0,
@@ -109,7 +109,7 @@ impl Backlog {
 
     /// Whether an item has just gone to a rival whose claims it has not met.
     pub(crate) fn suspects_rivals(&self, now: Instant) -> bool {
-        self.needs_survey && !self.has_rivals(now)
+        self.needs_sample && !self.has_rivals(now)
     }
 
     pub(crate) fn next_due(&self) -> Option<i64> {
@@ -122,7 +122,7 @@ impl Backlog {
         self.waiting.retain(|(_, key)| listed.remove(key));
         self.claimed.retain(|key| listed.remove(key));
         let known = self.ready.intersection(&listed).count() + self.waiting.len();
-        (self.ready, self.missing, self.needs_survey) = (listed, 0, false);
+        (self.ready, self.missing, self.needs_sample) = (listed, 0, false);
         self.skipped.clear();
         if self.layout == Layout::Delayed {
             self.waiting.extend(take(&mut self.ready).into_iter().map(|key| (key.rank, key)));
@@ -151,7 +151,7 @@ impl Backlog {
     }
 
     /// Makes ready the items whose time has come.
-    pub(crate) fn ripen(&mut self, wall_millis: i64) {
+    pub(crate) fn release_due(&mut self, wall_millis: i64) {
         while self.next_due().is_some_and(|due| due <= wall_millis) {
             self.ready.extend(self.waiting.pop_first().map(|(_, key)| key));
         }
@@ -162,7 +162,7 @@ impl Backlog {
     pub(crate) fn review(&mut self, now: Instant) -> bool {
         let is_their_turn = self.ready.is_empty() || !self.is_quick || now >= self.skipped_until;
         let doubtful = self.missing + if is_their_turn { self.skipped.len() } else { 0 };
-        if doubtful > SURVEYED.max(self.len() / NAMES_PER_REQUEST) {
+        if doubtful > SAMPLED_RUNS.max(self.len() / NAMES_PER_REQUEST) {
             return true;
         }
         if is_their_turn {
@@ -178,20 +178,20 @@ impl Backlog {
         Some(key)
     }
 
-    pub(crate) fn settle(&mut self, key: Key, fate: Fate, now: Instant) {
+    pub(crate) fn settle(&mut self, key: Key, state: ItemState, now: Instant) {
         self.out -= 1;
         self.claimed.remove(&key);
         self.ready.remove(&key);
-        match fate {
-            Fate::Free => drop(self.ready.insert(key)),
-            Fate::FreeAt(due) => drop(self.waiting.insert((due, key))),
-            Fate::Done => {}
-            Fate::Missing => {
-                (self.missing, self.needs_survey) = (self.missing + 1, true);
+        match state {
+            ItemState::Free => drop(self.ready.insert(key)),
+            ItemState::FreeAt(due) => drop(self.waiting.insert((due, key))),
+            ItemState::Done => {}
+            ItemState::Missing => {
+                (self.missing, self.needs_sample) = (self.missing + 1, true);
                 self.skip_run(&key, now);
             }
-            Fate::Contested => {
-                (self.needs_survey, self.doubts_claims) = (true, true);
+            ItemState::Contested => {
+                (self.needs_sample, self.doubts_claims) = (true, true);
                 self.meet_rival(now);
                 self.skip_run(&key, now);
                 self.claimed.insert(key);
@@ -204,18 +204,18 @@ impl Backlog {
     }
 
     /// After a miss, the first item of each of the next runs, to be looked at together.
-    pub(crate) fn survey(&mut self, now: Instant) -> Vec<Key> {
-        if !take(&mut self.needs_survey) {
+    pub(crate) fn sample(&mut self, now: Instant) -> Vec<Key> {
+        if !take(&mut self.needs_sample) {
             return Vec::new();
         }
         let (length, mut last) = (self.run_length(now), None);
         let starts_run =
             |key: &&Key| last.replace(key.sequence / length) != Some(key.sequence / length);
-        self.ready.iter().filter(starts_run).take(SURVEYED).cloned().collect()
+        self.ready.iter().filter(starts_run).take(SAMPLED_RUNS).cloned().collect()
     }
 
-    /// Takes in the version of a surveyed item, which every claim by Rust raises.
-    pub(crate) fn surveyed(&mut self, key: &Key, version: Option<i32>, now: Instant) {
+    /// Takes in the version of a sampled item, which every claim by Rust raises.
+    pub(crate) fn sampled(&mut self, key: &Key, version: Option<i32>, now: Instant) {
         if version.is_none() && self.ready.remove(key) {
             self.missing += 1;
         }
@@ -224,7 +224,7 @@ impl Backlog {
         }
     }
 
-    /// Skips a few free runs by chance, as rivals that have just surveyed have found the same ones.
+    /// Skips a few free runs by chance, as rivals that have just sampled have found the same ones.
     pub(crate) fn spread(&mut self, random: u64, now: Instant) {
         for _ in 0..random % SPREAD {
             let Some(first) = self.first().cloned() else { return };
@@ -283,26 +283,26 @@ mod tests {
         backlog
     }
 
-    fn next_after(backlog: &mut Backlog, fate: Fate) -> u64 {
+    fn next_after(backlog: &mut Backlog, state: ItemState) -> u64 {
         let key = backlog.pick().unwrap();
-        backlog.settle(key, fate, NOW);
+        backlog.settle(key, state, NOW);
         backlog.first().unwrap().sequence
     }
 
     #[test]
     fn only_a_quick_consumer_with_rivals_skips_and_not_for_long() {
         let mut backlog = of(Layout::Fifo, |_| "queue-".into());
-        assert_eq!(next_after(&mut backlog, Fate::Missing), 1);
+        assert_eq!(next_after(&mut backlog, ItemState::Missing), 1);
         backlog.note_pace(QUICK);
-        assert_eq!(next_after(&mut backlog, Fate::Contested), 2);
+        assert_eq!(next_after(&mut backlog, ItemState::Contested), 2);
         backlog.note_pace(Duration::ZERO);
-        assert_eq!(next_after(&mut backlog, Fate::Contested), 32);
+        assert_eq!(next_after(&mut backlog, ItemState::Contested), 32);
         assert!(!backlog.review(NOW) && backlog.review(NOW + SHORTEST_SKIP));
     }
 
     #[test]
     fn urgent_items_are_not_skipped_for_others() {
         let mut backlog = of(Layout::ByPriority, |n| priority_stem((n >= 20).into()));
-        assert_eq!(next_after(&mut backlog, Fate::Contested), 1);
+        assert_eq!(next_after(&mut backlog, ItemState::Contested), 1);
     }
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use zk_recipes_core::recipe::{self, Instant};
-use zk_recipes_core::{Error, ErrorKind, Result};
+use zk_recipes_core::{Client, Error, ErrorKind, Result};
 
-use crate::engine::{Engine, created, ensure, length};
+use crate::folder::{created, ensure, length};
+use crate::settings::Settings;
 
 pub(crate) const PUTS_IN_FLIGHT: u32 = 64;
 const SHARE_OF_ROOM: usize = 64;
@@ -33,30 +34,30 @@ impl Capacity {
         let in_flight = Semaphore::new(PUTS_IN_FLIGHT as usize);
         Self { allowance: Mutex::default(), in_flight, line: Mutex::default() }
     }
-}
 
-impl Engine {
     /// Waits for room for this many items. The caller keeps the permit until they are stored.
     pub(crate) async fn admit(
         &self,
+        client: &Client,
+        settings: &Settings,
         items: usize,
         patience: Duration,
     ) -> Result<SemaphorePermit<'_>> {
-        let capacity = self.settings.capacity();
-        let refusal = |kind, cause| Error::new(kind, "put", &self.settings.path).because(cause);
+        let capacity = settings.capacity();
+        let refusal = |kind, cause| Error::new(kind, "put", &settings.path).because(cause);
         if items > capacity {
             let cause = format!("{items} items can never fit a capacity of {capacity}");
             return Err(refusal(ErrorKind::InvalidInput, cause));
         }
-        if let Some(permit) = self.try_admit(items).await? {
+        if let Some(permit) = self.try_admit(client, settings, items).await? {
             return Ok(permit);
         }
         // A watch would send the whole listing, at its longest, for each item that leaves.
         let poll = async {
-            let _first = self.capacity.line.lock().await;
-            let mut pauses = recipe::backoff(&self.client, FIRST_PAUSE, LONGEST_PAUSE);
+            let _first = self.line.lock().await;
+            let mut pauses = recipe::backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
             loop {
-                if let Some(permit) = self.try_admit(items).await? {
+                if let Some(permit) = self.try_admit(client, settings, items).await? {
                     return Ok(permit);
                 }
                 pauses.pause().await;
@@ -65,29 +66,34 @@ impl Engine {
         let admitted = match patience {
             Duration::ZERO => None,
             Duration::MAX => Some(poll.await),
-            _ => recipe::timeout(&self.client, patience, poll).await,
+            _ => recipe::timeout(client, patience, poll).await,
         };
         admitted
             .unwrap_or_else(|| Err(refusal(ErrorKind::Full, format!("its capacity is {capacity}"))))
     }
 
-    async fn try_admit(&self, items: usize) -> Result<Option<SemaphorePermit<'_>>> {
-        let Capacity { allowance, in_flight, .. } = &self.capacity;
+    async fn try_admit(
+        &self,
+        client: &Client,
+        settings: &Settings,
+        items: usize,
+    ) -> Result<Option<SemaphorePermit<'_>>> {
+        let Self { allowance, in_flight, .. } = self;
         let mut allowance = allowance.lock().await;
-        if allowance.0 >= items && self.now() < allowance.1 {
+        if allowance.0 >= items && recipe::now(client) < allowance.1 {
             allowance.0 -= items;
         } else {
             // The count must include this handle's own puts.
             drop(in_flight.acquire_many(PUTS_IN_FLIGHT).await);
-            let folder = ensure(&self.client, &self.settings.path).await?;
+            let folder = ensure(client, &settings.path).await?;
             if created(folder) > LAST_NUMBER {
-                let error = Error::new(ErrorKind::Overflow, "put", &self.settings.path);
+                let error = Error::new(ErrorKind::Overflow, "put", &settings.path);
                 return Err(
                     error.because("it is out of sequence numbers; drain it and delete its path")
                 );
             }
-            let room = self.settings.capacity().checked_sub(length(folder) + items);
-            *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, self.now() + COUNT_LASTS);
+            let room = settings.capacity().checked_sub(length(folder) + items);
+            *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, recipe::now(client) + COUNT_LASTS);
             if room.is_none() {
                 return Ok(None);
             }

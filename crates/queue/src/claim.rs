@@ -12,94 +12,29 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use tokio::sync::oneshot;
-use zk_recipes_core::recipe::{self, HoldOptions, Instant, OwnedNode, Session, unless};
-use zk_recipes_core::{Bytes, ErrorKind, Guard, Node, Result, Transaction, path};
+use zk_recipes_core::recipe::{self, HoldOptions, OwnedNode, Session, unless};
+use zk_recipes_core::{ErrorKind, Guard, Node, Result, Transaction, path};
 
-use crate::backlog::Fate;
-use crate::engine::{Engine, ensure};
-use crate::frame::{Note, unframe};
+use crate::backlog::ItemState;
+use crate::engine::{Claim, Engine, Pick};
+use crate::folder::ensure;
+use crate::frame::{Contents, Note, unframe};
 use crate::layout::{Key, Layout};
+use crate::listing::{Found, Search};
 use crate::lock;
-use crate::scout::{Found, Search};
 
 /// A take that follows an ack within this time is part of a loop.
-const PROMPTLY: Duration = Duration::from_millis(5);
+const LONGEST_GAP_IN_LOOP: Duration = Duration::from_millis(5);
 /// How long an item that was read or claimed ahead waits for its taker.
-const LINGER: Duration = Duration::from_millis(20);
-/// How long a handle passes over an item that it may not or cannot handle, so as to get to the others.
-const PASS_OVER_MILLIS: i64 = 60_000;
-
-/// An item that was picked from the backlog. Dropping it tells the backlog of its fate.
-pub(crate) struct Pick {
-    pub(crate) engine: Arc<Engine>,
-    pub(crate) key: Key,
-    pub(crate) fate: Fate,
-    /// The session on which a claim may exist that Java consumers have run into.
-    pub(crate) claimed_on: Option<Session>,
-    /// Whether the claim showed that the server cannot create in a transaction.
-    pub(crate) is_on_3_4: bool,
-}
-
-/// An item that this process holds.
-pub(crate) struct Claim {
-    /// Before `pick`, so that the release has begun when the item is offered again.
-    pub(crate) guard: Guard,
-    pub(crate) pick: Pick,
-    pub(crate) contents: Contents,
-    pub(crate) since: Instant,
-}
-
-pub(crate) struct Contents {
-    pub(crate) node: Node,
-    /// The first is the one that is delivered. If the framing is bad, it is all of the data.
-    pub(crate) values: Vec<Bytes>,
-    pub(crate) is_well_framed: bool,
-    pub(crate) note: Option<Note>,
-}
-
-/// The work that is done ahead for a consumer in a loop.
-#[derive(Default)]
-pub(crate) struct Ahead {
-    acked_at: Option<Instant>,
-    is_looping: bool,
-    read: Option<(Key, Node, Instant)>,
-    /// Asks the task that claims ahead for its item.
-    claim: Option<oneshot::Sender<oneshot::Sender<Claim>>>,
-}
-
-impl Contents {
-    /// The note, unless it came with the data from another node.
-    pub(crate) fn own_note(&self) -> Option<&Note> {
-        self.note.as_ref().filter(|note| note.czxid == self.node.stat.czxid)
-    }
-}
-
-impl Pick {
-    pub(crate) fn pass_over(&mut self) {
-        self.fate = Fate::FreeAt(self.engine.wall_millis().saturating_add(PASS_OVER_MILLIS));
-    }
-}
-
-impl Drop for Pick {
-    fn drop(&mut self) {
-        let engine = &self.engine;
-        lock(&engine.backlog).settle(self.key.clone(), self.fate, engine.now());
-        if self.fate != Fate::Done {
-            engine.changed.notify_waiters();
-        }
-        if let Some(session) = self.claimed_on.take() {
-            let owned = Arc::clone(engine);
-            recipe::spawn(&engine.client, async move { owned.nudge(&session).await });
-        }
-    }
-}
+const PREFETCH_LASTS: Duration = Duration::from_millis(20);
 
 impl Engine {
-    /// The next item. Only a search that is not patient gives `None`.
-    pub(crate) async fn next(self: &Arc<Self>, is_patient: bool) -> Result<Option<Claim>> {
+    /// The next item. Only a search that may not wait gives `None`.
+    pub(crate) async fn next(self: &Arc<Self>, may_wait: bool) -> Result<Option<Claim>> {
         self.checked.clone()?;
-        let acked_at = lock(&self.ahead).acked_at.take();
-        lock(&self.ahead).is_looping = acked_at.is_some_and(|at| self.now() - at < PROMPTLY);
+        let acked_at = lock(&self.prefetch).acked_at.take();
+        lock(&self.prefetch).is_looping =
+            acked_at.is_some_and(|at| self.now() - at < LONGEST_GAP_IN_LOOP);
         if let Some(claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
             return Ok(Some(Claim { since: self.now(), ..claim }));
         }
@@ -108,7 +43,7 @@ impl Engine {
             async move { engine.search(&session, if_taken == recipe::IfTaken::Wait).await }
         };
         let (client, path) = (&self.client, &self.settings.path);
-        if is_patient {
+        if may_wait {
             client.contend("take", path, search).await.map(Some)
         } else {
             client.try_contend("take", path, search).await
@@ -116,13 +51,13 @@ impl Engine {
     }
 
     pub(crate) async fn claimed_ahead(&self) -> Option<Claim> {
-        let (ask, (reply, claim)) = (lock(&self.ahead).claim.take()?, oneshot::channel());
+        let (ask, (reply, claim)) = (lock(&self.prefetch).claim.take()?, oneshot::channel());
         ask.send(reply).ok()?;
         claim.await.ok()
     }
 
     pub(crate) fn note_ack(&self) {
-        lock(&self.ahead).acked_at = Some(self.now());
+        lock(&self.prefetch).acked_at = Some(self.now());
     }
 
     /// Starts to claim the next item, if the consumer that is about to ack is likely to ask for it.
@@ -133,50 +68,52 @@ impl Engine {
             let backlog = lock(&self.backlog);
             backlog.out == 1 && backlog.first().is_some()
         };
-        let mut ahead = lock(&self.ahead);
-        if !(keeps_order && is_next_known && ahead.is_looping) {
+        let mut prefetch = lock(&self.prefetch);
+        if !(keeps_order && is_next_known && prefetch.is_looping) {
             return;
         }
         let (engine, session, (ask, asked)) =
             (Arc::clone(self), session.clone(), oneshot::channel());
-        ahead.claim = Some(ask);
-        drop(ahead);
+        prefetch.claim = Some(ask);
+        drop(prefetch);
         recipe::spawn(&self.client, async move {
             // After an error, the taker searches for itself.
             if let Ok(Some(claim)) = engine.search(&session, false).await
-                && let Some(Ok(reply)) = recipe::timeout(&engine.client, LINGER, asked).await
+                && let Some(Ok(reply)) =
+                    recipe::timeout(&engine.client, PREFETCH_LASTS, asked).await
             {
                 let _ = reply.send(claim);
             }
         });
     }
 
-    async fn search(
-        self: &Arc<Self>,
-        session: &Session,
-        is_patient: bool,
-    ) -> Result<Option<Claim>> {
-        let search = Search { is_patient, checks_before: lock(&self.backlog).checks };
+    async fn search(self: &Arc<Self>, session: &Session, may_wait: bool) -> Result<Option<Claim>> {
+        let search = Search { may_wait, checks_before: lock(&self.backlog).checks };
         loop {
-            let mut scout = self.scout.lock().await;
+            let mut listings = self.listings.lock().await;
             let mut changed = pin!(self.changed.notified());
             changed.as_mut().enable();
-            let found = scout.find(self, session, search).await?;
-            drop(scout);
+            let found = listings.find(self, session, search).await?;
+            drop(listings);
             match found {
                 Found::Item(key) => {
                     let engine = Arc::clone(self);
-                    let pick =
-                        Pick { engine, key, fate: Fate::Free, claimed_on: None, is_on_3_4: false };
+                    let pick = Pick {
+                        engine,
+                        key,
+                        state: ItemState::Free,
+                        claimed_on: None,
+                        is_on_3_4: false,
+                    };
                     if let Some(claim) = self.try_claim(session, pick).await? {
                         return Ok(Some(claim));
                     }
                 }
                 Found::Unsure => {}
-                Found::Nothing(_) if !is_patient => return Ok(None),
-                Found::Nothing(lull) => tokio::select! {
+                Found::Nothing(_) if !may_wait => return Ok(None),
+                Found::Nothing(wakeups) => tokio::select! {
                     biased;
-                    () = lull.over(self) => {}
+                    () = wakeups.wait(self) => {}
                     () = changed => {}
                 },
             }
@@ -189,8 +126,8 @@ impl Engine {
                 lock(&self.backlog).losses = 0;
                 Ok(Some(Claim { guard, pick, contents, since: self.now() }))
             }
-            Ok(Err(fate)) => {
-                (pick.fate, pick.claimed_on) = (fate, None);
+            Ok(Err(state)) => {
+                (pick.state, pick.claimed_on) = (state, None);
                 Ok(None)
             }
             Err(error) => {
@@ -207,28 +144,28 @@ impl Engine {
         &self,
         session: &Session,
         pick: &mut Pick,
-    ) -> Result<Result<(Guard, Contents), Fate>> {
+    ) -> Result<Result<(Guard, Contents), ItemState>> {
         let item = self.settings.item(&pick.key.name);
         let Some(contents) = self.read(session, &pick.key).await? else {
-            return Ok(Err(Fate::Missing));
+            return Ok(Err(ItemState::Missing));
         };
         if let Some(note) = contents.own_note().filter(|note| note.retry_at > self.wall_millis()) {
-            return Ok(Err(Fate::FreeAt(note.retry_at)));
+            return Ok(Err(ItemState::FreeAt(note.retry_at)));
         }
         pick.claimed_on = Some(session.clone());
         let claiming = self.claim_and_write(session, pick, &item, &contents.node);
         let node = match join(claiming, self.read_ahead(session)).await.0 {
             Ok(Some(node)) => node,
-            Ok(None) => return Ok(Err(Fate::Contested)),
+            Ok(None) => return Ok(Err(ItemState::Contested)),
             Err(error) => {
                 return Ok(Err(match error.kind() {
-                    ErrorKind::NoNode if error.path() == item => Fate::Missing,
+                    ErrorKind::NoNode if error.path() == item => ItemState::Missing,
                     ErrorKind::NoNode => ensure(session.client(), &self.settings.lock_path)
                         .await
-                        .map(|_| Fate::Free)?,
+                        .map(|_| ItemState::Free)?,
                     // Whoever had it since it was read has let go, so it only needs reading again.
-                    ErrorKind::BadVersion | ErrorKind::OutcomeUnknown => Fate::Free,
-                    ErrorKind::Conflict => Fate::Contested,
+                    ErrorKind::BadVersion | ErrorKind::OutcomeUnknown => ItemState::Free,
+                    ErrorKind::Conflict => ItemState::Contested,
                     _ => return Err(error),
                 }));
             }
@@ -260,8 +197,8 @@ impl Engine {
 
     async fn read(&self, session: &Session, key: &Key) -> Result<Option<Contents>> {
         let (client, now) = (session.client(), self.now());
-        let ahead = lock(&self.ahead).read.take();
-        let node = match ahead.filter(|(of, _, at)| of == key && now - *at < LINGER) {
+        let prefetch = lock(&self.prefetch).read.take();
+        let node = match prefetch.filter(|(of, _, at)| of == key && now - *at < PREFETCH_LASTS) {
             Some((_, node, _)) => Some(node),
             None => unless(ErrorKind::NoNode, client.get(&self.settings.item(&key.name)).await)?,
         };
@@ -290,21 +227,11 @@ impl Engine {
             // With more takers at work, another would have picked it before the reply came.
             backlog.first().filter(|_| backlog.out <= 2).cloned()
         };
-        let is_looping = lock(&self.ahead).is_looping;
+        let is_looping = lock(&self.prefetch).is_looping;
         if let Some(key) = next.filter(|_| is_looping)
             && let Ok(node) = session.client().get(&self.settings.item(&key.name)).await
         {
-            lock(&self.ahead).read = Some((key, node, self.now()));
+            lock(&self.prefetch).read = Some((key, node, self.now()));
         }
-    }
-
-    /// Makes Java consumers look again once a claim has gone. They watch only the queue's children,
-    /// so this adds one and removes it in the same transaction.
-    pub(crate) async fn nudge(&self, session: &Session) {
-        session.flush_deletes(&self.settings.lock_path).await;
-        let path = self.settings.item("zk-recipes-nudge");
-        let nudge = Transaction::new().create(&path, "").delete(&path).idempotent();
-        // Without it they find the item at the next change.
-        let _ = self.client.commit(nudge).await;
     }
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use zk_recipes_core::recipe::decode;
 use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result, Transaction};
 
-use crate::claim::{Claim, Contents};
-use crate::engine::Settings;
+use crate::engine::Claim;
+use crate::frame::Contents;
+use crate::settings::Settings;
 
 /// A value from a queue, and what is known of it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,92 +1,27 @@
 //! What the clones of one queue handle share: its settings, and what it has learnt from the server.
 //! Nothing here knows the type of the values.
+//!
+//! A [`Claim`] is defined here too, as each holds the other: a claim reports to its engine when it ends, and
+//! the engine keeps the claim that was made ahead for the next take.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::Notify;
-use zk_recipes_core::recipe::{self, Instant, Scope};
-use zk_recipes_core::{Client, Error, ErrorKind, Result, Stat, path};
+use futures_util::future::Shared;
+use tokio::sync::{Notify, oneshot};
+use zk_recipes_core::recipe::{self, Instant, Session, Trigger};
+use zk_recipes_core::{Client, Guard, Node, Result, Transaction};
 
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, ItemState};
 use crate::capacity::Capacity;
-use crate::claim::Ahead;
-use crate::layout::{Layout, since_1970};
+use crate::frame::Contents;
+use crate::layout::{Key, since_1970};
+use crate::lock;
 use crate::receipt::Receipts;
-use crate::scout::Scout;
+use crate::settings::Settings;
 
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) layout: Layout,
-    pub(crate) path: String,
-    pub(crate) lock_path: String,
-    pub(crate) dead_letter_path: String,
-    pub(crate) capacity: Option<usize>,
-    pub(crate) max_tries: u32,
-    pub(crate) first_pause: Duration,
-    pub(crate) longest_pause: Duration,
-}
-
-impl Settings {
-    pub(crate) fn new(layout: Layout, path: String) -> Self {
-        Self {
-            layout,
-            lock_path: format!("{path}-locks"),
-            dead_letter_path: format!("{path}-dead"),
-            path,
-            capacity: None,
-            max_tries: 5,
-            first_pause: Duration::from_secs(1),
-            longest_pause: Duration::from_secs(60),
-        }
-    }
-
-    pub(crate) fn capacity(&self) -> usize {
-        self.capacity.unwrap_or(self.layout.default_capacity())
-    }
-
-    pub(crate) fn dead_letters(&self) -> Self {
-        let layout = if self.layout == Layout::Simple { Layout::Fifo } else { self.layout };
-        Self::new(layout, self.dead_letter_path.clone())
-    }
-
-    /// The pause after this many failures.
-    pub(crate) fn pause(&self, failures: u32) -> Duration {
-        let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
-        self.first_pause.saturating_mul(factor).min(self.longest_pause)
-    }
-
-    pub(crate) fn item(&self, name: &str) -> String {
-        path::join(&self.path, name)
-    }
-
-    pub(crate) fn claim(&self, name: &str) -> String {
-        path::join(&self.lock_path, name)
-    }
-
-    /// Where a simple queue keeps its notes on failures, for which its items have no room.
-    pub(crate) fn notes(&self) -> String {
-        path::join(&self.lock_path, "failures")
-    }
-
-    fn check(&self) -> Result<()> {
-        let paths = [&self.path, &self.lock_path, &self.dead_letter_path];
-        paths.into_iter().try_for_each(|path| path::validate(path))?;
-        let is_inside = |other: &&String| path::depth_below(&self.path, other).is_some();
-        let flaw = if paths[1..].iter().any(is_inside) {
-            "the lock path and the dead-letter path must lie outside the queue's own"
-        } else if self.lock_path == self.dead_letter_path {
-            "the lock path and the dead-letter path must differ"
-        } else if self.capacity == Some(0) {
-            "the capacity must be at least 1"
-        } else if self.max_tries == 0 {
-            "an item needs at least 1 try"
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorKind::InvalidInput, "use the queue", &self.path).because(flaw))
-    }
-}
+/// How long a handle passes over an item that it may not or cannot handle, so as to get to the others.
+const PASS_OVER_MILLIS: i64 = 60_000;
 
 pub(crate) struct Engine {
     pub(crate) client: Client,
@@ -98,8 +33,55 @@ pub(crate) struct Engine {
     pub(crate) backlog: Mutex<Backlog>,
     /// Tells waiting takers that `backlog` has changed.
     pub(crate) changed: Notify,
-    pub(crate) scout: tokio::sync::Mutex<Scout>,
-    pub(crate) ahead: Mutex<Ahead>,
+    pub(crate) listings: tokio::sync::Mutex<Listings>,
+    pub(crate) prefetch: Mutex<Prefetch>,
+}
+
+pub(crate) type Watch = Shared<Trigger>;
+
+/// How fresh the backlog is, and the watches that say when it no longer is.
+#[derive(Default)]
+pub(crate) struct Listings {
+    /// `None` until the first listing.
+    pub(crate) items: Option<Watch>,
+    pub(crate) claims: Option<Watch>,
+    /// The folder's `czxid` and how many children it had ever had, just before the last listing.
+    pub(crate) creations: Option<(i64, u32)>,
+    /// The listings so far are paid for at this time.
+    pub(crate) paid_at: Instant,
+    pub(crate) claims_listed_at: Instant,
+    /// The number of the last check for new items that was answered.
+    pub(crate) checked: u64,
+}
+
+/// The work that is done ahead for a consumer in a loop.
+#[derive(Default)]
+pub(crate) struct Prefetch {
+    pub(crate) acked_at: Option<Instant>,
+    pub(crate) is_looping: bool,
+    pub(crate) read: Option<(Key, Node, Instant)>,
+    /// Asks the task that claims ahead for its item.
+    pub(crate) claim: Option<oneshot::Sender<oneshot::Sender<Claim>>>,
+}
+
+/// An item that was picked from the backlog. Dropping it tells the backlog what came of it.
+pub(crate) struct Pick {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) key: Key,
+    pub(crate) state: ItemState,
+    /// The session on which a claim may exist that Java consumers have run into.
+    pub(crate) claimed_on: Option<Session>,
+    /// Whether the claim showed that the server cannot create in a transaction.
+    pub(crate) is_on_3_4: bool,
+}
+
+/// An item that this process holds.
+pub(crate) struct Claim {
+    /// Before `pick`, so that the release has begun when the item is offered again.
+    pub(crate) guard: Guard,
+    pub(crate) pick: Pick,
+    pub(crate) contents: Contents,
+    pub(crate) since: Instant,
 }
 
 impl Engine {
@@ -111,8 +93,8 @@ impl Engine {
             receipts: Receipts::default(),
             backlog: Mutex::new(Backlog::new(settings.layout)),
             changed: Notify::new(),
-            scout: tokio::sync::Mutex::default(),
-            ahead: Mutex::default(),
+            listings: tokio::sync::Mutex::default(),
+            prefetch: Mutex::default(),
             settings,
         }
     }
@@ -128,28 +110,34 @@ impl Engine {
     pub(crate) fn wall_millis(&self) -> i64 {
         self.wall_clock().as_millis().try_into().unwrap_or(i64::MAX)
     }
-}
 
-/// The stat of the folder at `path`, once it exists. It is made persistent, as Curator
-/// creates it only at its start and fails for good if it goes.
-pub(crate) async fn ensure(client: &Client<impl Scope>, path: &str) -> Result<Stat> {
-    loop {
-        if let Some(stat) = client.exists(path).await? {
-            return Ok(stat);
-        }
-        match client.create(path, "").with_parents().await {
-            Err(e) if matches!(e.kind(), ErrorKind::NodeExists | ErrorKind::OutcomeUnknown) => {}
-            made => return made.map(|_| Stat::default()),
-        }
+    /// Makes Java consumers look again once a claim has gone. They watch only the queue's children,
+    /// so this adds one and removes it in the same transaction.
+    pub(crate) async fn wake_java_consumers(&self, session: &Session) {
+        session.flush_deletes(&self.settings.lock_path).await;
+        let path = self.settings.item("zk-recipes-nudge");
+        let nudge = Transaction::new().create(&path, "").delete(&path).idempotent();
+        // Without it they find the item at the next change.
+        let _ = self.client.commit(nudge).await;
     }
 }
 
-pub(crate) fn length(folder: Stat) -> usize {
-    folder.num_children.try_into().unwrap_or(0)
+impl Pick {
+    pub(crate) fn pass_over(&mut self) {
+        self.state = ItemState::FreeAt(self.engine.wall_millis().saturating_add(PASS_OVER_MILLIS));
+    }
 }
 
-/// How many children a folder has ever had, which is the number of the next. Its `cversion` counts their
-/// deletions too.
-pub(crate) fn created(folder: Stat) -> u32 {
-    folder.cversion.wrapping_add(folder.num_children).cast_unsigned() / 2
+impl Drop for Pick {
+    fn drop(&mut self) {
+        let engine = &self.engine;
+        lock(&engine.backlog).settle(self.key.clone(), self.state, engine.now());
+        if self.state != ItemState::Done {
+            engine.changed.notify_waiters();
+        }
+        if let Some(session) = self.claimed_on.take() {
+            let owned = Arc::clone(engine);
+            recipe::spawn(&engine.client, async move { owned.wake_java_consumers(&session).await });
+        }
+    }
 }

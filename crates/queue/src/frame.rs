@@ -2,6 +2,7 @@
 //! stops reading at the end of the frame, so Java consumes an item with a note like any other.
 
 use bytes::{Buf, BufMut, Bytes};
+use zk_recipes_core::Node;
 
 const VERSION: [u8; 4] = [0, 1, 0, 1];
 const VALUE: u8 = 1;
@@ -69,6 +70,22 @@ pub(crate) fn unframe(data: &Bytes) -> Option<(Vec<Bytes>, Option<Note>)> {
             }
             _ => return None,
         }
+    }
+}
+
+/// An item's node, and what its data holds.
+pub(crate) struct Contents {
+    pub(crate) node: Node,
+    /// The first is the one that is delivered. If the framing is bad, it is all of the data.
+    pub(crate) values: Vec<Bytes>,
+    pub(crate) is_well_framed: bool,
+    pub(crate) note: Option<Note>,
+}
+
+impl Contents {
+    /// The note, unless it came with the data from another node.
+    pub(crate) fn own_note(&self) -> Option<&Note> {
+        self.note.as_ref().filter(|note| note.czxid == self.node.stat.czxid)
     }
 }
 

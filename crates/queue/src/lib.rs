@@ -90,12 +90,14 @@ mod claim;
 mod consumer;
 mod delivery;
 mod engine;
+mod folder;
 mod frame;
 mod layout;
+mod listing;
 mod put;
 mod queue;
 mod receipt;
-mod scout;
+mod settings;
 mod settle;
 mod workers;
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::SemaphorePermit;
 use zk_recipes_core::recipe::{self, unless_unreachable};
 use zk_recipes_core::{Bytes, CreateMode, Encode, Error, ErrorKind, Result, Transaction, path};
 
-use crate::engine::{Engine, ensure};
+use crate::engine::Engine;
+use crate::folder::ensure;
 use crate::frame::{LONGEST_REASON, frame};
 use crate::layout::Layout;
 use crate::receipt::Receipt;
@@ -74,7 +76,7 @@ impl Put {
     /// reserved. [`Delivery::ack_with`](crate::Delivery::ack_with) has an example.
     pub async fn add_to(self, transaction: Transaction) -> Result<Transaction> {
         let items = self.items?;
-        let room = self.engine.admit(items.len(), self.patience).await;
+        let room = self.engine.admit(&items, self.patience).await;
         drop(room.map_err(|error| self.engine.naming_put(error))?);
         Ok(self.engine.creates(transaction, &items))
     }
@@ -91,7 +93,7 @@ impl IntoFuture for Put {
                 return Ok(());
             }
             let naming_put = |error| self.engine.naming_put(error);
-            let _room = self.engine.admit(items.len(), self.patience).await.map_err(naming_put)?;
+            let _room = self.engine.admit(&items, self.patience).await.map_err(naming_put)?;
             self.engine.store(&items).await.map_err(naming_put)
         })
     }
@@ -104,6 +106,10 @@ impl fmt::Debug for Put {
 }
 
 impl Engine {
+    async fn admit(&self, items: &[NewItem], patience: Duration) -> Result<SemaphorePermit<'_>> {
+        self.capacity.admit(&self.client, &self.settings, items.len(), patience).await
+    }
+
     /// An outage can strike any step of a put, and which one is of no use to the caller. A refusal keeps
     /// its own step and path, since those say what to mend.
     fn naming_put(&self, error: Error) -> Error {
@@ -116,7 +122,7 @@ impl Engine {
         }
     }
 
-    /// Refuses an item that could be put, but would be too large to claim, fail or bury.
+    /// Refuses an item that could be put, but would be too large to claim, fail or move to the dead letters.
     fn check_headroom(&self, items: &[NewItem]) -> Result<()> {
         let Some(item) = items.iter().max_by_key(|item| item.path.len() + item.value.len()) else {
             return Ok(());
@@ -153,12 +159,12 @@ impl Engine {
                         return Ok(());
                     }
                 }
-                Err(error) if self.has_lost(&receipt, error) => {}
+                Err(error) if self.receipts.has_lost(&receipt, error) => {}
                 Err(error) if error.kind() == ErrorKind::NoNode => {
                     ensure(client, path).await?;
                 }
                 _ => {
-                    self.recycle(receipt, &outcome);
+                    self.receipts.recycle(receipt, &outcome);
                     return match (outcome, items) {
                         (Err(error), [item]) if error.kind() == ErrorKind::Unsupported => {
                             self.store_without_receipt(item).await
@@ -173,11 +179,11 @@ impl Engine {
     }
 
     async fn current_receipt(&self) -> Result<Receipt> {
-        if let Some(receipt) = self.spare_receipt(&self.client.session().await?) {
+        if let Some(receipt) = self.receipts.spare(&self.client.session().await?) {
             return Ok(receipt);
         }
         let make = self.client.on_live_session("put", &self.settings.path, |session| async move {
-            self.receipt(&session).await
+            self.receipts.take(&session, &self.settings.lock_path).await
         });
         unless_unreachable(&self.client, "put", &self.settings.path, make).await
     }

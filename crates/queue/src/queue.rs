@@ -9,8 +9,10 @@ use zk_recipes_core::recipe::{unless, unless_unreachable, within};
 use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result, Transaction};
 
 use crate::consumer::concerns_one_item;
-use crate::engine::{Engine, Settings, ensure, length};
+use crate::engine::Engine;
+use crate::folder::{ensure, length};
 use crate::layout::{self, Key, LONGEST_ID, due_millis, since_1970};
+use crate::settings::Settings;
 use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put, Simple};
 
 /// A queue of `T`s, first in, first out unless `K` says otherwise. The [crate's page](crate) has an

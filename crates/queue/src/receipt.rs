@@ -9,7 +9,7 @@ use zk_recipes_core::recipe::{OwnedNode, Scope, Session};
 use zk_recipes_core::{Client, Error, ErrorKind, Result, Transaction, path};
 
 use crate::capacity::PUTS_IN_FLIGHT;
-use crate::engine::{Engine, ensure};
+use crate::folder::ensure;
 use crate::lock;
 
 const VOID: &[u8] = b"void";
@@ -24,19 +24,19 @@ pub(crate) struct Receipt {
     version: i32,
 }
 
-impl Engine {
-    pub(crate) fn spare_receipt(&self, session: &Session) -> Option<Receipt> {
-        let mut spare = lock(&self.receipts.0);
+impl Receipts {
+    pub(crate) fn spare(&self, session: &Session) -> Option<Receipt> {
+        let mut spare = lock(&self.0);
         std::iter::from_fn(|| spare.pop()).find(|it| it.node.session().id() == session.id())
     }
 
-    pub(crate) async fn receipt(&self, session: &Session) -> Result<Receipt> {
-        if let Some(receipt) = self.spare_receipt(session) {
+    pub(crate) async fn take(&self, session: &Session, lock_path: &str) -> Result<Receipt> {
+        if let Some(receipt) = self.spare(session) {
             return Ok(receipt);
         }
         // Otherwise it would be made as a container.
-        ensure(session.client(), &self.settings.lock_path).await?;
-        let folder = path::join(&self.settings.lock_path, "receipts");
+        ensure(session.client(), lock_path).await?;
+        let folder = path::join(lock_path, "receipts");
         Ok(Receipt { node: session.create_unique(&folder, "receipt", "").await?, version: 0 })
     }
 
@@ -45,7 +45,7 @@ impl Engine {
     pub(crate) fn has_lost(&self, receipt: &Receipt, error: &Error) -> bool {
         let has_gone = error.kind() == ErrorKind::NoNode && error.path() == receipt.node.path();
         if has_gone {
-            lock(&self.receipts.0).clear();
+            lock(&self.0).clear();
         }
         has_gone
     }
@@ -57,7 +57,7 @@ impl Engine {
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
             _ => return,
         }
-        let mut spare = lock(&self.receipts.0);
+        let mut spare = lock(&self.0);
         if spare.len() < PUTS_IN_FLIGHT as usize {
             spare.push(receipt);
         }

@@ -5,10 +5,10 @@ use tracing::warn;
 use zk_recipes_core::recipe::unless;
 use zk_recipes_core::{CreateMode, Error, ErrorKind, Result, Transaction, path};
 
-use crate::backlog::Fate;
-use crate::claim::Claim;
+use crate::backlog::ItemState;
 use crate::delivery::Failed;
-use crate::engine::{ensure, length};
+use crate::engine::Claim;
+use crate::folder::{ensure, length};
 use crate::frame::{Note, frame};
 use crate::layout::{Layout, due_millis};
 use crate::lock;
@@ -23,11 +23,11 @@ impl Claim {
         let outcome = match self.contents.values.get(1..).filter(|rest| !rest.is_empty()) {
             Some(rest) => {
                 let steps = steps.set(&item, frame(rest, None));
-                self.finish(steps, Fate::Free, true).await
+                self.finish(steps, ItemState::Free, true).await
             }
             None => {
                 engine.claim_ahead(&session);
-                self.finish(steps.delete(&item), Fate::Done, needs_receipt).await
+                self.finish(steps.delete(&item), ItemState::Done, needs_receipt).await
             }
         };
         outcome?;
@@ -48,13 +48,13 @@ impl Claim {
         let retry_at = due_millis(engine.wall_clock().saturating_add(pause));
         let note = Note { czxid: self.contents.node.stat.czxid, count, retry_at, reason };
         // If the failure cannot be stored, this handle at least does not try again at once.
-        self.pick.fate = Fate::FreeAt(retry_at);
+        self.pick.state = ItemState::FreeAt(retry_at);
         if is_final || count >= settings.max_tries {
             let dead = settings.dead_letters();
             let letters = ensure(self.guard.session().client(), &dead.path);
             if length(self.guard.while_held(letters).await??) < dead.capacity() {
                 let stem = dead.item(settings.layout.dead_stem(&self.pick.key.name));
-                self.bury(&stem, &note).await?;
+                self.move_to_dead_letters(&stem, &note).await?;
                 warn!(item, tries = count, reason = ?note.reason, "moved an item to the dead letters");
                 return Ok(Failed::DeadLetter);
             }
@@ -73,7 +73,7 @@ impl Claim {
             // A frame would make it look sound.
             self.contents.node.value.clone()
         };
-        self.finish(Transaction::new().set(&item, data), Fate::FreeAt(retry_at), true).await?;
+        self.finish(Transaction::new().set(&item, data), ItemState::FreeAt(retry_at), true).await?;
         Ok(Failed::Retry { after: pause })
     }
 
@@ -81,7 +81,7 @@ impl Claim {
         let Self { guard, mut pick, .. } = self;
         let released = guard.release().await;
         if let Some(session) = pick.claimed_on.take_if(|_| released.is_ok()) {
-            pick.engine.nudge(&session).await;
+            pick.engine.wake_java_consumers(&session).await;
         }
         released
     }
@@ -90,7 +90,7 @@ impl Claim {
         self.pick.engine.settings.item(&self.pick.key.name)
     }
 
-    async fn bury(self, stem: &str, note: &Note) -> Result<()> {
+    async fn move_to_dead_letters(self, stem: &str, note: &Note) -> Result<()> {
         let letter = frame(self.contents.values.get(..1).unwrap_or_default(), Some(note));
         let mode = CreateMode::PersistentSequential;
         if !self.pick.is_on_3_4 {
@@ -104,13 +104,14 @@ impl Claim {
     }
 
     /// Commits `steps` and releases. Without a receipt, they must only delete the item.
-    async fn finish(self, steps: Transaction, fate: Fate, needs_receipt: bool) -> Result<()> {
+    async fn finish(self, steps: Transaction, state: ItemState, needs_receipt: bool) -> Result<()> {
         let item = self.path();
         let Self { guard, mut pick, since, .. } = self;
         let (engine, session) = (pick.engine.clone(), guard.session().clone());
         lock(&engine.backlog).note_pace(engine.now() - since);
         let outcome = if needs_receipt {
-            let receipt = guard.while_held(engine.receipt(&session)).await??;
+            let receipt = engine.receipts.take(&session, &engine.settings.lock_path);
+            let receipt = guard.while_held(receipt).await??;
             match guard.commit_and_release(receipt.sign(steps)).await {
                 Err(unknown) if unknown.is_outcome_unknown() => {
                     match receipt.was_applied(session.client()).await {
@@ -119,11 +120,11 @@ impl Claim {
                         None => Err(unknown),
                     }
                 }
-                Err(error) if engine.has_lost(&receipt, &error) => {
+                Err(error) if engine.receipts.has_lost(&receipt, &error) => {
                     Err(Error::new(ErrorKind::HoldLost, "commit", item).caused_by(error))
                 }
                 outcome => {
-                    engine.recycle(receipt, &outcome);
+                    engine.receipts.recycle(receipt, &outcome);
                     outcome.map(drop)
                 }
             }
@@ -138,8 +139,8 @@ impl Claim {
             }
         };
         outcome?;
-        pick.fate = fate;
-        pick.claimed_on.take_if(|_| fate == Fate::Done);
+        pick.state = state;
+        pick.claimed_on.take_if(|_| state == ItemState::Done);
         Ok(())
     }
 }

@@ -9,11 +9,12 @@ use std::future::pending;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, Shared, try_join, try_join_all};
-use zk_recipes_core::recipe::{self, Instant, Session, Trigger, unless};
+use futures_util::future::{OptionFuture, try_join, try_join_all};
+use zk_recipes_core::recipe::{self, Session, unless};
 use zk_recipes_core::{ErrorKind, Result, Stat, path};
 
-use crate::engine::{Engine, created, ensure};
+use crate::engine::{Engine, Listings, Watch};
+use crate::folder::{created, ensure};
 use crate::layout::{Key, Layout};
 use crate::lock;
 
@@ -26,33 +27,17 @@ const CLAIMS_EVERY_ALONE: Duration = Duration::from_secs(1);
 /// The wall clock may be set while a timer runs.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-type Watch = Shared<Trigger>;
-
-#[derive(Default)]
-pub(crate) struct Scout {
-    /// `None` until the first listing.
-    items: Option<Watch>,
-    claims: Option<Watch>,
-    /// What [`creations`] gave just before the last listing.
-    creations: Option<(i64, u32)>,
-    /// The listings so far are paid for at this time.
-    paid_at: Instant,
-    claims_listed_at: Instant,
-    /// The number of the last check for new items that was answered.
-    checked: u64,
-}
-
 /// One call's wishes.
 #[derive(Clone, Copy)]
 pub(crate) struct Search {
     /// Whether it waits for an item. One that does not must not trust an old listing.
-    pub(crate) is_patient: bool,
+    pub(crate) may_wait: bool,
     /// How many checks for new items had been sent when it began. Any later one serves it too.
     pub(crate) checks_before: u64,
 }
 
 /// What to wait for while there is nothing to take.
-pub(crate) struct Lull {
+pub(crate) struct Wakeups {
     items: Option<Watch>,
     claims: Option<Watch>,
     timer: Option<Duration>,
@@ -62,10 +47,10 @@ pub(crate) enum Found {
     Item(Key),
     /// Look again at once.
     Unsure,
-    Nothing(Lull),
+    Nothing(Wakeups),
 }
 
-impl Scout {
+impl Listings {
     pub(crate) async fn find(
         &mut self,
         engine: &Engine,
@@ -78,7 +63,7 @@ impl Scout {
         if self.needs_claims(engine) {
             self.list_claims(engine, session).await?;
         }
-        survey(engine, session).await?;
+        sample(engine, session).await?;
         let (now, mut backlog) = (engine.now(), lock(&engine.backlog));
         if let Some(key) = backlog.pick() {
             return Ok(Found::Item(key));
@@ -94,7 +79,7 @@ impl Scout {
         });
         let listing = is_stale.then(|| self.paid_at - (now + BURST));
         let items = self.items.clone().filter(|_| !is_stale);
-        Ok(Found::Nothing(Lull { items, claims, timer: due.into_iter().chain(listing).min() }))
+        Ok(Found::Nothing(Wakeups { items, claims, timer: due.into_iter().chain(listing).min() }))
     }
 
     async fn needs_listing(
@@ -106,14 +91,14 @@ impl Scout {
         let now = engine.now();
         let (is_doubtful, has_ready) = {
             let mut backlog = lock(&engine.backlog);
-            backlog.ripen(engine.wall_millis());
+            backlog.release_due(engine.wall_millis());
             (backlog.review(now), backlog.first().is_some())
         };
         if is_doubtful || self.items.is_none() {
             return Ok(true);
         }
         let is_affordable = self.paid_at <= now + BURST;
-        match (has_ready, search.is_patient) {
+        match (has_ready, search.may_wait) {
             (false, true) => Ok(is_affordable && has_fired(&self.items)),
             (true, _) if !(is_affordable && engine.settings.layout.lets_items_overtake()) => {
                 Ok(false)
@@ -161,7 +146,7 @@ impl Scout {
         let repeated = {
             let mut backlog = lock(&engine.backlog);
             let repeated = backlog.list_items(&names);
-            backlog.ripen(engine.wall_millis());
+            backlog.release_due(engine.wall_millis());
             backlog.list_claims(&claimed, now);
             repeated.try_into().unwrap_or(u32::MAX)
         };
@@ -172,7 +157,7 @@ impl Scout {
         (self.claims, self.claims_listed_at) = (Some(claims), now);
         engine.changed.notify_waiters();
         if engine.settings.layout == Layout::Simple {
-            sweep_notes(engine, session, &names).await?;
+            remove_orphaned_notes(engine, session, &names).await?;
         }
         Ok(())
     }
@@ -186,8 +171,8 @@ impl Scout {
     }
 }
 
-impl Lull {
-    pub(crate) async fn over(self, engine: &Engine) {
+impl Wakeups {
+    pub(crate) async fn wait(self, engine: &Engine) {
         let timer = self.timer.map(|timer| recipe::sleep(&engine.client, timer));
         tokio::select! {
             biased;
@@ -230,8 +215,8 @@ async fn watch_claims(engine: &Engine, session: &Session) -> Result<(Vec<String>
     watch_folder(session, &engine.settings.lock_path).await
 }
 
-async fn survey(engine: &Engine, session: &Session) -> Result<()> {
-    let keys = lock(&engine.backlog).survey(engine.now());
+async fn sample(engine: &Engine, session: &Session) -> Result<()> {
+    let keys = lock(&engine.backlog).sample(engine.now());
     if keys.is_empty() {
         return Ok(());
     }
@@ -239,14 +224,14 @@ async fn survey(engine: &Engine, session: &Session) -> Result<()> {
     let stats = try_join_all(paths.iter().map(|path| session.client().exists(path))).await?;
     let (now, mut backlog) = (engine.now(), lock(&engine.backlog));
     for (key, stat) in keys.iter().zip(stats) {
-        backlog.surveyed(key, stat.map(|stat| stat.version), now);
+        backlog.sampled(key, stat.map(|stat| stat.version), now);
     }
     backlog.spread(recipe::random(&engine.client), now);
     Ok(())
 }
 
 /// Removes the notes of a simple queue's items that have gone without them, as to a Java consumer.
-async fn sweep_notes(engine: &Engine, session: &Session, items: &[String]) -> Result<()> {
+async fn remove_orphaned_notes(engine: &Engine, session: &Session, items: &[String]) -> Result<()> {
     let (client, folder) = (session.client(), engine.settings.notes());
     let notes = unless(ErrorKind::NoNode, client.children(&folder).await)?.unwrap_or_default();
     let mut orphans: BTreeSet<_> = notes.into_iter().collect();
