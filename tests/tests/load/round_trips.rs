@@ -90,14 +90,14 @@ async fn a_barriers_round_takes_few_round_trips() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lone_counter_needs_no_reads_between_its_writes() -> Result<()> {
+async fn a_lone_counter_needs_one_read_for_each_write() -> Result<()> {
     let fleet = Fleet::of(1, ROUND_TRIP).await?;
     let counter = AtomicCounter::<i64>::new(&fleet.clients[0], "/count");
     let before = fleet.requests();
     for _ in 0..100 {
         counter.increment().await?;
     }
-    assert!(fleet.requests() - before <= 110, "{}", fleet.requests() - before);
+    assert!(fleet.requests() - before <= 210, "{}", fleet.requests() - before);
     Ok(())
 }
 

@@ -72,7 +72,7 @@ async fn a_version_that_was_known_is_not_taken_for_that_of_a_new_node() -> Resul
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_that_never_pauses_skips_its_reads_and_still_lets_a_rival_in() -> Result<()> {
+async fn a_client_that_never_pauses_reads_once_for_each_write_and_lets_a_rival_in() -> Result<()> {
     let sim = Simulation::start()?;
     let (busy, rival) = (sim.process("busy"), sim.process("rival"));
     [&busy, &rival].iter().for_each(|process| process.link().delay(Duration::from_millis(1)));
@@ -81,7 +81,7 @@ async fn a_client_that_never_pauses_skips_its_reads_and_still_lets_a_rival_in() 
     for _ in 0..1_000 {
         counter.increment().await?;
     }
-    assert!(busy.traffic().requests - before < 1_200, "{:?}", busy.traffic());
+    assert!(busy.traffic().requests - before < 2_050, "{:?}", busy.traffic());
 
     busy.spawn(async move { while counter.increment().await.is_ok() {} });
     let counter = AtomicCounter::<i64>::new(&rival.connect().await?, "/count");

@@ -4,6 +4,10 @@
 //! node writes a batch's final value with a version check, while the next batch collects on top of it.
 //! If another client has written first, nothing of either batch was applied, and their callers apply
 //! their changes again to the value that the task reads then.
+//!
+//! Every write follows a read of its own, though the last write's reply has the version too. That version
+//! would also match a node that has been deleted and created anew since, which the read notices. And with
+//! no gap between our writes, another client's read would always be out of date before its write.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -18,10 +22,8 @@ use super::{Client, Scope};
 use crate::transport::Instant;
 use crate::types::{Error, ErrorKind, Node, Result, SessionId, lock};
 
-/// The longest that a version which was read or written is used without reading it again.
-const LONGEST_TRUST: Duration = Duration::from_millis(100);
-/// No cluster writes one node more often than this.
-const QUICKEST_WRITE: Duration = Duration::from_micros(10);
+/// The longest that a read waits for its write. After that the node is read again.
+const READ_LASTS: Duration = Duration::from_millis(100);
 
 /// A path, and the only session that its callers may use if there is one.
 type Key = (String, Option<SessionId>);
@@ -152,10 +154,8 @@ struct CombinerTask<S: Scope> {
 /// The node as the task last read or wrote it.
 struct Known {
     node: Option<Node>,
-    /// Until when a write may rest on it with no read.
-    trusted_until: Instant,
-    /// Whether the task waits that long for more callers.
-    lingers: bool,
+    /// When it was read, unless it has been written since.
+    read_at: Option<Instant>,
 }
 
 impl<S: Scope> CombinerTask<S> {
@@ -163,7 +163,7 @@ impl<S: Scope> CombinerTask<S> {
         let runtime = self.client.runtime();
         let mut pauses = runtime.backoff(Duration::from_millis(1), Duration::from_millis(100));
         let mut known = None;
-        while let Some(batch) = self.next_batch(known.as_ref()).await {
+        while let Some(batch) = self.next_batch().await {
             let verdict = match self.commit(&batch, &mut known).await {
                 Ok(Swapped::Yes) => {
                     pauses.reset();
@@ -189,8 +189,8 @@ impl<S: Scope> CombinerTask<S> {
     }
 
     /// Waits until the open batch has a member, and closes it. `None` means that the task has ended.
-    async fn next_batch(&self, known: Option<&Known>) -> Option<Batch> {
-        let (combiner, runtime) = (&self.combiner, self.client.runtime());
+    async fn next_batch(&self) -> Option<Batch> {
+        let combiner = &self.combiner;
         loop {
             {
                 let mut open = lock(&combiner.open);
@@ -198,13 +198,10 @@ impl<S: Scope> CombinerTask<S> {
                     return Some(open.close());
                 }
             }
-            let trust =
-                known.filter(|known| known.lingers).map(|it| it.trusted_until - runtime.now());
-            match trust.filter(|left| !left.is_zero()) {
-                Some(left) => drop(runtime.timeout(left, combiner.activity.notified()).await),
-                None if self.retire() => return None,
-                None => combiner.activity.notified().await,
+            if self.retire() {
+                return None;
             }
+            combiner.activity.notified().await;
         }
     }
 
@@ -221,7 +218,11 @@ impl<S: Scope> CombinerTask<S> {
         // A write whose callers have all gone must not be sent late, as after an outage.
         let is_wanted = || !batch.verdict.is_closed();
         let old = match known.take() {
-            Some(old) if batch.has_changes && runtime.now() < old.trusted_until => old.node,
+            Some(Known { node, read_at: Some(at) })
+                if batch.has_changes && runtime.now() - at < READ_LASTS =>
+            {
+                node
+            }
             old => {
                 let node = tokio::select! {
                     biased;
@@ -231,8 +232,7 @@ impl<S: Scope> CombinerTask<S> {
                 let is_same =
                     old.is_some_and(|old| swap::is_same(old.node.as_ref(), node.as_ref()));
                 if !(is_same && batch.has_changes) {
-                    let trusted_until = runtime.now() + LONGEST_TRUST;
-                    *known = Some(Known { node, trusted_until, lingers: false });
+                    *known = Some(Known { node, read_at: Some(runtime.now()) });
                     return Ok(if is_same { Swapped::Yes } else { Swapped::No });
                 }
                 node
@@ -242,22 +242,8 @@ impl<S: Scope> CombinerTask<S> {
         let Some(new) = swap::write(client, path, old.as_ref(), data, is_wanted).await? else {
             return Ok(Swapped::No);
         };
-        let trusted_until = runtime.now() + self.trust(old.as_ref(), &new);
-        *known = Some(Known { node: Some(new), trusted_until, lingers: true });
+        *known = Some(Known { node: Some(new), read_at: None });
         Ok(Swapped::Yes)
-    }
-
-    /// How long the next write may rest on the version of `new`, which has just replaced `old`.
-    fn trust(&self, old: Option<&Node>, new: &Node) -> Duration {
-        // With no read between our writes, another client's read would always be out of date before its
-        // write. Even refused writes use up zxids, so if none was skipped, nobody else is trying.
-        let is_alone = old.is_some_and(|old| new.stat.mzxid == old.stat.mzxid + 1);
-        if !is_alone && self.client.runtime().random().is_multiple_of(2) {
-            return Duration::ZERO;
-        }
-        // The version check would also pass on a node that has been created anew and written as often.
-        let writes = u32::try_from(new.stat.version).unwrap_or(u32::MAX);
-        QUICKEST_WRITE.saturating_mul(writes).min(LONGEST_TRUST)
     }
 }
 
