@@ -76,9 +76,9 @@ async fn take(kind: &str, client: &Client, root: &str) -> Result<Held> {
         _ => {
             let (selector, (terms, mut elected), mut task) =
                 (LeaderSelector::new(client, path, "id"), mpsc::channel(1), JoinSet::new());
-            task.spawn(
-                async move { selector.run(|term| terms.send(term).then(|_| pending())).await },
-            );
+            task.spawn(async move {
+                selector.run(|term| terms.send(term).then(|_| pending::<()>())).await
+            });
             held(Hold::clone(&elected.recv().await.unwrap()), task)
         }
     })

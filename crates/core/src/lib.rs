@@ -84,7 +84,10 @@ pub mod internal {
 
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, Create, Delete, Set, Subtree, SubtreeNode, Transaction};
-pub use hold::{Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared};
+pub use hold::{
+    Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared, WorkEnd, WorkError,
+    WorkOutput,
+};
 #[cfg(feature = "tls")]
 #[doc(inline)]
 pub use transport::Tls;

@@ -42,17 +42,17 @@ mod active_standby;
 mod candidate;
 mod latch;
 mod observer;
-mod pauses;
 mod selector;
+mod stepping_back;
 mod term;
 
 pub use active_standby::{Active, ActiveStandby, Takeover};
 pub use async_trait::async_trait;
 pub use latch::{Candidacy, LeaderLatch, Leadership};
 pub use observer::{Election, LeaderObserver};
-pub use selector::{JobError, LeaderListener, LeaderSelector, TermEnd};
+pub use selector::{LeaderListener, LeaderSelector};
 pub use term::Term;
 #[doc(no_inline)]
-pub use zk_recipes_core::Hold;
+pub use zk_recipes_core::{Hold, WorkEnd, WorkError, WorkOutput};
 #[doc(no_inline)]
 pub use zk_recipes_lock::Contender;

@@ -1,14 +1,12 @@
 //! The loop that most consumers want: take, run a handler while the item is held, and ack or fail.
 
-use std::any::Any;
 use std::fmt;
 use std::future::pending;
-use std::panic::AssertUnwindSafe;
 
-use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
-use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result};
+use zk_recipes_core::recipe::run_work;
+use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result, WorkEnd, WorkError, WorkOutput};
 
 use crate::workers::run_all;
 use crate::{Delivery, Fifo, Item, Kind, Queue};
@@ -22,17 +20,23 @@ use crate::{Delivery, Fifo, Item, Kind, Queue};
 /// ```
 /// use zk_recipes_queue::Queue;
 ///
-/// # async fn resize(_: &str) -> std::io::Result<()> { Ok(()) }
+/// async fn resize(pool: Pool, image: String) -> std::io::Result<()> {
+///     pool.store_thumbnail(&image).await
+/// }
+///
+/// # #[derive(Clone)] struct Pool;
+/// # impl Pool { async fn store_thumbnail(&self, _: &str) -> std::io::Result<()> { Ok(()) } }
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let server = zk_recipes_testkit::TestServer::start().await?;
 /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
 /// let jobs = Queue::<String>::new(&client, "/jobs");
 /// # jobs.put("17").await?;
-/// # let shutdown = async { while !jobs.is_empty().await.unwrap() {} };
-/// jobs.consumer()
-///     .concurrency(8)
-///     .run_until(shutdown, async |job, _hold| resize(&job.value).await)
-///     .await?;
+/// # let (pool, seen) = (Pool, jobs.clone());
+/// # let shutdown = async move { while !seen.is_empty().await.unwrap() {} };
+/// let consumer = jobs.consumer().concurrency(8);
+///
+/// // The closure owns the pool, and gives each item a clone.
+/// tokio::spawn(consumer.run_until(shutdown, move |job, _hold| resize(pool.clone(), job.value))).await??;
 /// # Ok(()) }
 /// ```
 #[must_use = "a consumer does nothing until it is run"]
@@ -55,18 +59,16 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
 
     /// Consumes until an error ends it. Dropping the future gives back the items that it holds.
     ///
-    /// The handler's error can be any type that has `Display`, and its text becomes the
-    /// [reason](crate::Failure::reason). If the compiler cannot infer the type, end the handler with
-    /// `Ok::<_, MyError>(())`.
+    /// The handler returns `()` or a `Result` with any error: see [`WorkOutput`]. The text of the error and its
+    /// causes becomes the [reason](crate::Failure::reason).
     ///
     /// # Errors
     ///
     /// [`Closed`](ErrorKind::Closed), or a refusal that would come again, such as
     /// [`NotAuthorized`](ErrorKind::NotAuthorized).
-    pub async fn run<F, E>(self, handler: impl Fn(Item<T>, Hold) -> F) -> Result<()>
+    pub async fn run<F>(self, handler: impl Fn(Item<T>, Hold) -> F) -> Result<()>
     where
-        F: Future<Output = Result<(), E>>,
-        E: fmt::Display,
+        F: Future<Output: WorkOutput>,
     {
         self.run_until(pending::<()>(), handler).await
     }
@@ -74,14 +76,13 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
     /// Like [`run`](Self::run). Once `shutdown` is ready it takes no more items, lets the running
     /// handlers finish, and returns. For one queue per shard, call it in the shard's work with
     /// `shard.draining()` as `shutdown`.
-    pub async fn run_until<F, E>(
+    pub async fn run_until<F>(
         self,
         shutdown: impl Future,
         handler: impl Fn(Item<T>, Hold) -> F,
     ) -> Result<()>
     where
-        F: Future<Output = Result<(), E>>,
-        E: fmt::Display,
+        F: Future<Output: WorkOutput>,
     {
         let engine = &self.queue.engine;
         if self.concurrency == 0 {
@@ -111,14 +112,13 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
         failure.map_or(Ok(()), Err)
     }
 
-    async fn work<F, E>(
+    async fn work<F>(
         &self,
         stopping: &CancellationToken,
         handler: &impl Fn(Item<T>, Hold) -> F,
     ) -> Result<()>
     where
-        F: Future<Output = Result<(), E>>,
-        E: fmt::Display,
+        F: Future<Output: WorkOutput>,
     {
         loop {
             let taken = tokio::select! {
@@ -137,25 +137,30 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
     }
 }
 
-async fn handle<T, F, E>(delivery: Delivery<T>, handler: &impl Fn(Item<T>, Hold) -> F) -> Result<()>
+async fn handle<T, F>(delivery: Delivery<T>, handler: &impl Fn(Item<T>, Hold) -> F) -> Result<()>
 where
-    F: Future<Output = Result<(), E>>,
-    E: fmt::Display,
+    F: Future<Output: WorkOutput>,
 {
     let Delivery { item, claim } = delivery;
     let hold = claim.guard.hold();
-    let work = async { handler(item, hold).await.map_err(|error| format!("{error:#}")) };
-    let caught = AssertUnwindSafe(work).catch_unwind();
-    match claim.guard.while_held(caught.map(|caught| caught.unwrap_or_else(panicked))).await? {
-        Ok(()) => claim.ack(None).await,
-        Err(reason) => claim.fail(reason, false).await.map(drop),
-    }
+    let reason = match run_work(&claim.guard, async { handler(item, hold).await }, pending()).await
+    {
+        WorkEnd::Finished => return claim.ack(None).await,
+        WorkEnd::Lost(reason) => {
+            return Err(Error::new(ErrorKind::HoldLost, "handle", claim.path()).caused_by(reason));
+        }
+        WorkEnd::Failed(error) => with_causes(&error),
+        end => end.to_string(),
+    };
+    claim.fail(reason, false).await.map(drop)
 }
 
-fn panicked(panic: Box<dyn Any + Send>) -> Result<(), String> {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    Err(format!("the handler panicked: {text}"))
+/// The error's text, and that of each cause which it does not quote already.
+fn with_causes(error: &WorkError) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
 }
 
 pub(crate) fn concerns_one_item(error: &Error) -> bool {

@@ -104,5 +104,7 @@ pub use delivery::{Delivery, Failed, Failure, Item};
 pub use layout::{ById, ByPriority, Delayed, Fifo, Kind, Simple};
 pub use put::Put;
 pub use queue::{DelayQueue, IdQueue, PriorityQueue, Queue, SimpleQueue};
+#[doc(no_inline)]
+pub use zk_recipes_core::{WorkError, WorkOutput};
 
 use zk_recipes_core::internal::lock;

@@ -71,17 +71,17 @@ mod plan;
 mod planner;
 mod ranges;
 mod room;
+mod shard;
 mod shards;
 mod slot;
 mod stepping_back;
-mod work;
 mod worker_id;
 
 pub use observer::{Owner, OwnerCache, OwnerChange, ShardObserver};
+pub use shard::Shard;
 pub use shards::Shards;
-pub use work::{Shard, WorkEnd, WorkError, WorkOutput};
 pub use worker_id::{WorkerId, WorkerIds};
 #[doc(no_inline)]
 pub use zk_recipes_cache::Status;
 #[doc(no_inline)]
-pub use zk_recipes_core::Hold;
+pub use zk_recipes_core::{Hold, WorkEnd, WorkError, WorkOutput};

@@ -23,20 +23,26 @@ type Report = Arc<dyn Fn(u32, &WorkEnd) + Send + Sync>;
 /// use std::time::Duration;
 /// use zk_recipes_shard::{Shard, Shards};
 ///
-/// # async fn handle_batch(_: u32, _: zk_recipes_core::FencingToken) -> std::io::Result<()> {
-/// #     tokio::time::sleep(Duration::from_millis(10)).await; Ok(()) }
+/// async fn consume(pool: Pool, shard: Shard) -> std::io::Result<()> {
+///     while !shard.is_draining() {
+///         pool.handle_batch(shard.index(), shard.fencing_token()).await?;
+///     }
+///     Ok(())
+/// }
+///
+/// # #[derive(Clone)] struct Pool;
+/// # impl Pool { async fn handle_batch(&self, _: u32, _: zk_recipes_core::FencingToken) -> std::io::Result<()> {
+/// #     tokio::time::sleep(Duration::from_millis(10)).await; Ok(()) } }
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let server = zk_recipes_testkit::TestServer::start().await?;
 /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
 /// # let sigterm = tokio::time::sleep(Duration::from_millis(200));
+/// # let pool = Pool;
 /// let shards = Shards::new(&client, "/consumers/orders", 64).restart_grace(Duration::from_secs(30));
 ///
-/// shards.run_until("worker-1", sigterm, |shard: Shard| async move {
-///     while !shard.is_draining() {
-///         handle_batch(shard.index(), shard.fencing_token()).await?;
-///     }
-///     Ok(())
-/// }).await?;
+/// // The closure owns the pool, and gives each shard a clone.
+/// let work = move |shard| consume(pool.clone(), shard);
+/// tokio::spawn(async move { shards.run_until("worker-1", sigterm, work).await }).await??;
 /// # Ok(()) }
 /// ```
 ///
@@ -100,11 +106,11 @@ impl Shards {
     /// A shard is released when its work returns. If the shard is lost, the future of its work is
     /// dropped, but threads and tasks that it started go on: give each a clone of the [`Shard`] to watch.
     ///
-    /// Each shard calls `work` anew, so clone what it needs inside the closure, before the `async move`
-    /// block. It returns `()` or `Result<(), WorkError>`: see [`WorkOutput`].
+    /// Each shard calls `work` anew, so clone what it needs inside the closure. It returns `()` or a `Result` with any
+    /// error: see [`WorkOutput`].
     ///
-    /// Work that ends before it is asked to is started again with a new token, after a pause of about
-    /// 100 ms. Errors and panics in a row make that grow to 10 s. A shard whose work keeps failing within 75 s is
+    /// Work that ends before it is asked to is started again with a new token, at least 100 ms after its last start.
+    /// Errors and panics in a row add a pause that grows to 10 s. A shard whose work keeps failing within 75 s is
     /// [lent to another member](crate#what-shards-promise).
     ///
     /// The member runs in the background from the first poll, so a future that is not polled holds nobody up.

@@ -1,29 +1,21 @@
 //! One shard on one member: takes the shard's lock, runs the work under it, and does so again until the
 //! shard is taken away. Each slot is a task of its own, so that no shard waits for another.
 
-use std::any::Any;
-use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
 use zk_recipes_core::recipe::{
-    HoldOptions, OwnedNode, StepBack, backoff, now, report, sleep, unless,
+    HoldOptions, OwnedNode, StepBack, WorkRunner, now, report, sleep, unless,
 };
-use zk_recipes_core::{Error, ErrorKind, Hold, LossReason, Result};
+use zk_recipes_core::{Error, ErrorKind, LossReason, Result};
 use zk_recipes_lock::Mutex;
 
 use crate::stepping_back::Verdict;
 use crate::{Shard, Shards, WorkEnd, WorkError};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Also the length of a run after which the pauses start afresh.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(crate) type Work =
     Box<dyn Fn(Shard) -> BoxFuture<'static, Result<(), WorkError>> + Send + Sync>;
@@ -47,11 +39,11 @@ pub(crate) struct Slot {
 impl Slot {
     /// Returns when the shard has been drained and released, or with an error that ends the member.
     pub(crate) async fn run(self) -> Result<()> {
-        let Job { shards: Shards { client, layout, .. }, id, .. } = &*self.job;
+        let Job { shards: Shards { client, layout, drain_limit, .. }, id, work } = &*self.job;
         let lock = Mutex::new(client, layout.shard(self.index))
             .with_identity(id)
             .for_recipe("lock-", HoldOptions::new("shard"));
-        let mut pauses = backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
+        let mut runner = WorkRunner::new(client);
         let judge = |verdict| drop(self.verdicts.send((self.index, verdict)));
         // When the first run began that has failed since the last verdict.
         let mut failing_since = None;
@@ -62,32 +54,26 @@ impl Slot {
                 Ok(guard) if guard.session().id() != self.id_node.session().id() => break,
                 Ok(guard) => {
                     _no_room = None;
-                    let began = now(client);
-                    let lasts = async {
-                        sleep(client, StepBack::LONGEST_FAILURE).await;
-                        judge(Verdict::Works);
-                        pending().await
+                    let shard =
+                        Shard { index: self.index, hold: guard.hold(), drain: self.drain.clone() };
+                    let overdue = async {
+                        self.drain.cancelled().await;
+                        sleep(client, *drain_limit).await;
                     };
-                    let end = tokio::select! {
-                    biased;
-                    end = self.work(&guard) => end,
-                    never = lasts => never,
-                    };
+                    let (began, work) = (now(client), async { work(shard).await });
+                    let (end, lasted) =
+                        runner.run(&guard, work, overdue, || judge(Verdict::Works)).await;
                     let (ended, session_timeout) = (now(client), guard.session().timeout());
                     self.report(&end);
                     // A release that an outage leaves unconfirmed carries on, and ends no membership.
                     let released = unless(ErrorKind::OutcomeUnknown, guard.release().await);
                     unless(ErrorKind::HoldLost, released)?;
-                    let has_failed = matches!(end, WorkEnd::Failed(_) | WorkEnd::Panicked(_));
-                    if !has_failed || ended - began >= LONGEST_PAUSE {
-                        pauses.reset();
-                    }
                     match end {
                         WorkEnd::Lost(reason @ LossReason::NodeUnreadable) => {
                             let error = Error::new(ErrorKind::NotAuthorized, "own", lock.path());
                             return Err(error.caused_by(reason));
                         }
-                        _ if has_failed && ended - began < StepBack::LONGEST_FAILURE => {
+                        _ if end.is_failure() && lasted < StepBack::LONGEST_FAILURE => {
                             match failing_since {
                                 None => failing_since = Some(began),
                                 Some(since) if ended - since >= session_timeout / 4 => {
@@ -113,32 +99,9 @@ impl Slot {
                 }
                 Err(error) => return Err(error),
             }
-            self.unless_draining(pauses.pause()).await;
+            self.unless_draining(runner.pause()).await;
         }
         Ok(())
-    }
-
-    /// Runs the work once. It has been dropped by the time that this returns.
-    async fn work(&self, hold: &Hold) -> WorkEnd {
-        let Job { shards, work, .. } = &*self.job;
-        let shard = Shard { index: self.index, hold: hold.clone(), drain: self.drain.clone() };
-        let overdue = async {
-            self.drain.cancelled().await;
-            sleep(&shards.client, shards.drain_limit).await;
-        };
-        let run = async {
-            tokio::select! {
-                biased;
-                output = hold.while_held(async { work(shard).await }) => match output {
-                    Ok(Err(error)) if hold.is_held() => WorkEnd::Failed(error),
-                    Ok(Ok(())) if hold.is_held() => WorkEnd::Finished,
-                    _ => WorkEnd::Lost(hold.lost().await),
-                },
-                () = overdue => WorkEnd::Stopped,
-            }
-        };
-        let caught = AssertUnwindSafe(run).catch_unwind().await;
-        caught.unwrap_or_else(|panic| WorkEnd::Panicked(message(panic.as_ref())))
     }
 
     fn report(&self, end: &WorkEnd) {
@@ -164,9 +127,4 @@ impl Slot {
             output = step => Some(output),
         }
     }
-}
-
-fn message(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied();
-    text.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message").to_owned()
 }

@@ -68,8 +68,7 @@
 //!                 let greeting = greeting.get().ok_or("no greeting is set")?;
 //!                 println!("{greeting}, {}", job.value);
 //!                 Ok::<_, &str>(()) // after an error, the job comes back later
-//!             }).await?;
-//!             Ok(())
+//!             }).await
 //!         }
 //!     }).await
 //! }

@@ -165,7 +165,6 @@ impl Worker {
         let select = async || {
             let job = async |term: zk_recipes::leader::Term| {
                 self.exclusively("selector", &term, stay()).await;
-                Ok(())
             };
             Ok(selector.run(job).await.map(drop)?)
         };

@@ -242,7 +242,7 @@ async fn a_candidate_whose_job_is_slow_to_fail_leaves_the_others_nine_tenths() -
             *leader.lock().unwrap() = name;
             async move {
                 sleep(term).await;
-                if name == "sick" { Err("the disk is full".into()) } else { Ok(()) }
+                if name == "sick" { Err("the disk is full") } else { Ok(()) }
             }
         };
         running.push((client, process.spawn(async move { selector.run(job).await.map(drop) })));

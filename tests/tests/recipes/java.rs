@@ -130,7 +130,7 @@ async fn both_elections_pass_between_the_languages() -> Result<()> {
             let task = tokio::spawn(async move {
                 let lead = async |_term| {
                     elected.send_replace(true);
-                    pending::<Result<(), zk_recipes::leader::JobError>>().await
+                    pending::<Result<(), zk_recipes::leader::WorkError>>().await
                 };
                 if kind == "latch" {
                     lead(LeaderLatch::new(&client, path, "rust-é").join()?.leadership().await?)

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use zk_recipes::leader::{
-    ActiveStandby, JobError, LeaderLatch, LeaderListener, LeaderObserver, LeaderSelector,
-    Leadership, Term, TermEnd, async_trait,
+    ActiveStandby, LeaderLatch, LeaderListener, LeaderObserver, LeaderSelector, Leadership, Term,
+    WorkEnd, WorkError, async_trait,
 };
 use zk_recipes::{
     Acl, AuthId, Client, ConnectionState, CreateMode, ErrorKind, LossReason, Permission,
@@ -98,9 +98,9 @@ async fn a_requeueing_selector_that_may_not_read_its_node_gives_an_error() -> Re
     let job = |_| {
         starts += 1;
         assert_eq!(starts, 1);
-        pending()
+        pending::<()>()
     };
-    let selector = selector.on_term_end(|end| assert!(matches!(end, TermEnd::Lost(_)), "{end}"));
+    let selector = selector.on_term_end(|end| assert!(matches!(end, WorkEnd::Lost(_)), "{end}"));
     assert_eq!(kind(soon(selector.run(job)).await), ErrorKind::NotAuthorized);
     Ok(())
 }
@@ -202,7 +202,7 @@ struct UntilDeposed(Client);
 
 #[async_trait]
 impl LeaderListener for UntilDeposed {
-    async fn lead(&self, term: Term) -> Result<(), JobError> {
+    async fn lead(&self, term: Term) -> Result<(), WorkError> {
         self.0.delete(term.nodes().next().unwrap()).await?;
         pending().await
     }
@@ -214,7 +214,7 @@ async fn a_selectors_job_is_cancelled_on_loss() -> Result<()> {
     let selector = LeaderSelector::new(&rig.client().await?, &rig.path, "id");
     let listener = UntilDeposed(rig.admin.clone());
     let end = soon(tokio::spawn(async move { selector.run_listener(&listener).await })).await??;
-    assert!(matches!(end, TermEnd::Lost(LossReason::NodeDeleted)), "{end}");
+    assert!(matches!(end, WorkEnd::Lost(LossReason::NodeDeleted)), "{end}");
     Ok(())
 }
 
@@ -230,7 +230,7 @@ async fn a_job_that_fails_or_panics_is_reported_and_does_not_spin() -> Result<()
     let running = selector.run(|_| {
         round += 1;
         assert_ne!(round, 2, "on purpose");
-        std::future::ready(if round < 4 { Err("disk full".into()) } else { Ok(()) })
+        std::future::ready(if round < 4 { Err("disk full") } else { Ok(()) })
     });
     tokio::select! {
         end = running => unreachable!("it requeues: {end:?}"),
@@ -311,17 +311,13 @@ async fn an_old_active_can_neither_write_nor_remove_its_successors_node() -> Res
 async fn a_job_may_have_its_own_error_type_and_change_what_it_captures() -> Result<()> {
     let rig = Rig::new().await?;
     let selector = LeaderSelector::new(&rig.admin, &rig.path, "me");
-    let mut tokens = Vec::new();
-    let borrowing = async |term: Term| {
-        tokens.push(term.fencing_token());
-        anyhow::Ok(())
+    let mut terms = 0;
+    let mut job = move |_| {
+        terms += 1;
+        async move { if terms == 1 { Ok(()) } else { anyhow::bail!("it failed in term {terms}") } }
     };
-    selector.run_job(borrowing).await?.into_result()?;
-    let owning = async move |term: Term| -> anyhow::Result<()> {
-        tokens.push(term.fencing_token());
-        anyhow::bail!("it failed in term {}", tokens.len())
-    };
-    let end = soon(tokio::spawn(async move { selector.run_job(owning).await })).await??;
+    selector.run(&mut job).await?.into_result()?;
+    let end = soon(tokio::spawn(async move { selector.run(job).await })).await??;
     let failure = end.into_result().unwrap_err();
     assert_eq!(std::error::Error::source(&failure).unwrap().to_string(), "it failed in term 2");
     Ok(())

@@ -31,7 +31,7 @@ async fn acquire(recipe: usize, client: &Client, path: &str) -> zk_recipes::Resu
             candidacy.leadership().await?;
             Box::new(candidacy)
         }
-        6 => Box::new(LeaderSelector::new(client, path, "id").run(async |_| Ok(())).await?),
+        6 => Box::new(LeaderSelector::new(client, path, "id").run(async |_| ()).await?),
         7 => Box::new(DoubleBarrier::new(client, path, 1).enter().await?),
         _ => Box::new(GroupMember::join(client, path, "id", Bytes::new()).await?),
     })

@@ -35,4 +35,5 @@ mod shared_limit;
 mod slow_link;
 mod subtree;
 mod watches;
+mod work;
 mod worker_id;

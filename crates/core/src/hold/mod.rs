@@ -15,6 +15,7 @@ mod sibling;
 mod state;
 mod step_back;
 mod view;
+mod work;
 
 pub use self::contend::IfTaken;
 pub use self::guard::{Guard, HoldOptions};
@@ -24,3 +25,4 @@ pub use self::session::Session;
 pub use self::sibling::Sibling;
 pub use self::step_back::StepBack;
 pub use self::view::{Exclusive, FencingToken, Hold, HoldState, Multiple, Shared};
+pub use self::work::{WorkEnd, WorkError, WorkOutput, WorkRunner, run_work};

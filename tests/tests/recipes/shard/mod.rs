@@ -126,7 +126,7 @@ async fn work_that_ends_by_itself_is_reported_and_started_again_after_a_pause() 
             2 => panic!("oh no"),
             _ => {}
         }
-        Ok(())
+        anyhow::Ok(())
     });
     let count = |text: &str| reports.lock().unwrap().iter().filter(|r| r.starts_with(text)).count();
     let ends =

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::BoxFuture;
 use zk_recipes::leader::{
-    ActiveStandby, Election, LeaderLatch, LeaderObserver, LeaderSelector, Term, TermEnd,
+    ActiveStandby, Election, LeaderLatch, LeaderObserver, LeaderSelector, Term, WorkEnd,
 };
 
 use super::Scenario;
@@ -86,11 +86,11 @@ impl Selector {
         let selector = LeaderSelector::new(&worker.client, Self::PATH, worker.name());
         let job = async |term: Term| {
             worker.check(worker.hold(Claim::exclusive(Self::PATH, &term), &term).await);
-            if one_in(8) { Err("the job has failed".into()) } else { Ok(()) }
+            if one_in(8) { Err("the job has failed") } else { Ok(()) }
         };
         if worker.run.is_healed() || one_in(2) {
             let end = selector.run(job).await?;
-            ensure!(!matches!(end, TermEnd::Panicked(_)), "{end}");
+            ensure!(!matches!(end, WorkEnd::Panicked(_)), "{end}");
             return Ok(());
         }
         let selector = selector.requeue();

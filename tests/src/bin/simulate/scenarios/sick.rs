@@ -185,7 +185,7 @@ impl Contest {
                     *is_leading.lock().unwrap() = true;
                     worker.check(self.work(worker, &term, CAPACITY).await);
                     *is_leading.lock().unwrap() = false;
-                    Ok(())
+                    Ok::<_, zk_recipes::WorkError>(())
                 };
                 let selector = LeaderSelector::new(client, PATH, name).requeue();
                 let may_stop = || !*is_leading.lock().unwrap();
@@ -204,7 +204,7 @@ impl Contest {
                 contest.fail_if_sick(&worker).await?;
                 let claim = Claim::exclusive(format!("shard {}", shard.index()), &shard);
                 worker.check(worker.hold_until(claim, &shard, shard.draining()).await);
-                Ok(())
+                Ok::<_, zk_recipes::WorkError>(())
             }
         };
         let leaves = worker.name() == "w2";
