@@ -71,7 +71,7 @@ async fn a_path_with_too_many_parents_to_make_is_refused() -> Result<()> {
         let deep = &format!("{path}{}", name.repeat(levels));
         let errors = [
             client.create(deep, "").with_parents().await.unwrap_err(),
-            client.update(deep, |_| Ok(String::new())).await.unwrap_err(),
+            client.update(deep, |_| Ok::<_, zk_recipes::Error>(String::new())).await.unwrap_err(),
             Mutex::new(client, deep).lock().await.unwrap_err(),
         ];
         for error in errors {

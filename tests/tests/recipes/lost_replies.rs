@@ -107,7 +107,8 @@ async fn an_update_does_not_create_again_what_a_peer_has_deleted() -> Result<()>
     let rig = Rig::new().await?;
     let (client, proxy) = rig.proxied().await?;
     proxy.lose_reply(Op::Create);
-    let mut updating = Box::pin(client.update(&rig.path, |_| Ok("once".to_owned())));
+    let mut updating =
+        Box::pin(client.update(&rig.path, |_| Ok::<_, zk_recipes::Error>("once".to_owned())));
     // The update is polled only until its create has been sent.
     tokio::select! {
         biased;

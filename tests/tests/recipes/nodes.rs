@@ -156,7 +156,8 @@ async fn calls_from_many_tasks_are_in_flight_together() -> Result<()> {
 #[tokio::test]
 async fn concurrent_updates_lose_nothing() -> Result<()> {
     let rig = Rig::new().await?;
-    let (path, append) = (&rig.at("log"), |log: Option<String>| Ok(log.unwrap_or_default() + "x"));
+    let (path, append) =
+        (&rig.at("log"), |log: Option<String>| anyhow::Ok(log.unwrap_or_default() + "x"));
     try_join_all((0..50).map(|_| rig.admin.update(path, append))).await?;
     assert_eq!(rig.admin.get(path).await?.value.len(), 50);
     Ok(())
@@ -217,5 +218,19 @@ async fn a_recursive_delete_names_the_node_that_stops_it() -> Result<()> {
         error.kind() == ErrorKind::NotAuthorized && error.to_string().contains("kept/child"),
         "{error}"
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_update_fails_with_the_callers_own_error_and_writes_nothing() -> Result<()> {
+    let rig = Rig::new().await?;
+    rig.admin.create(&rig.at("n"), "many").await?;
+    let double =
+        |n: Option<String>| anyhow::Ok((n.unwrap_or_default().parse::<u8>()? * 2).to_string());
+    assert!(
+        rig.admin.update(&rig.at("n"), double).await.unwrap_err().is::<std::num::ParseIntError>()
+    );
+    assert!(rig.admin.update("no slash", double).await.unwrap_err().is::<zk_recipes::Error>());
+    assert_eq!(rig.admin.get(&rig.at("n")).await?.stat.version, 0);
     Ok(())
 }

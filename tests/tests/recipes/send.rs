@@ -14,7 +14,7 @@ use zk_recipes_tests::{Result, Rig};
 
 async fn use_everything(hosts: String) -> Result<i64> {
     let (client, long) = (&Client::connect(hosts).await?, Duration::MAX);
-    client.update("/text", |_| Ok(String::new())).await?;
+    client.update("/text", |_| anyhow::Ok(String::new())).await?;
     client.set_acl("/text", &client.get_acl("/text").await?.value, None).await?;
     client.commit(Transaction::new()).await?;
     Mutex::new(client, "/mutex").lock_timeout(long).await?.commit(Transaction::new()).await?;

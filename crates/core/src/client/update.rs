@@ -3,7 +3,7 @@
 use super::combiner::{Caller, Verdict};
 use super::swap::{self, OPERATION};
 use super::{Client, Scope};
-use crate::types::{Decode, Encode, Result, codec};
+use crate::types::{Decode, Encode, Error, Result, codec};
 
 impl<S: Scope> Client<S> {
     /// Reads a node, and writes what `change` makes of its value unless the node has changed
@@ -15,12 +15,19 @@ impl<S: Scope> Client<S> {
     /// share a write. Each gets its own result, and an error of one fails no other. So `change` may be
     /// shown a value that is not written yet, or out of date, but such a result is never used.
     ///
+    /// `change` chooses the error type: this crate's [`Error`], or any that converts from it, such as `anyhow::Error`.
+    ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let server = zk_recipes_testkit::TestServer::start().await?;
     /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
-    /// let add = |regions: Option<String>| Ok(regions.unwrap_or_default() + "eu\n");
+    /// let add = |regions: Option<String>| Ok::<_, zk_recipes_core::Error>(regions.unwrap_or_default() + "eu\n");
     /// assert_eq!(client.update("/config/regions", add).await?, "eu\n");
+    ///
+    /// let raise = |port: Option<String>| -> Result<String, Box<dyn std::error::Error>> {
+    ///     Ok((port.ok_or("no port is set")?.parse::<u16>()? + 1).to_string())
+    /// };
+    /// assert_eq!(client.update("/config/port", raise).await.unwrap_err().to_string(), "no port is set");
     /// # Ok(()) }
     /// ```
     ///
@@ -28,11 +35,11 @@ impl<S: Scope> Client<S> {
     ///
     /// Any error of `change`, which writes nothing. [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) if a
     /// reply was lost and the node does not show that the write failed: it is never applied twice.
-    pub async fn update<T: Encode + Decode>(
+    pub async fn update<T: Encode + Decode, E: From<Error>>(
         &self,
         path: &str,
-        mut change: impl FnMut(Option<T>) -> Result<T>,
-    ) -> Result<T> {
+        mut change: impl FnMut(Option<T>) -> Result<T, E>,
+    ) -> Result<T, E> {
         self.config().resolve(OPERATION, path)?;
         let caller = Caller::new(self, path);
         loop {
@@ -41,14 +48,14 @@ impl<S: Scope> Client<S> {
                 let value =
                     change(seen.value.clone().map(|old| self.decode(path, old)).transpose()?)?;
                 let data = codec::encode(path, &value)?;
-                swap::check(self.config(), path, &data, seen.value.is_none())
-                    .map(|()| (value, data))
+                swap::check(self.config(), path, &data, seen.value.is_none())?;
+                Ok((value, data))
             })();
             // Even an error counts only once the value that led to it has turned out to be the node's.
             match caller.join(&seen, changed.as_ref().ok().map(|(_, data)| data.clone())).await {
                 Verdict::Applied => return changed.map(|(value, _)| value),
                 Verdict::Failed(error) if changed.is_ok() || !error.is_outcome_unknown() => {
-                    return Err(error.during(OPERATION, path));
+                    return Err(error.during(OPERATION, path).into());
                 }
                 Verdict::Failed(_) | Verdict::Redo => {}
             }
