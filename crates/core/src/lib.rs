@@ -31,6 +31,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The `Json` codec |
+//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token |
 //! | `gzip` | The `Gzip` codec, and a client that compresses everything |
 //! | `tls` | TLS and mutual TLS |
 //! | `sasl` | SASL DIGEST-MD5 |

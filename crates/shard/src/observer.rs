@@ -7,7 +7,7 @@ use std::future::ready;
 use futures_util::StreamExt;
 use zk_recipes_cache::{Change, Entry, Status, TreeCache, TreeOptions};
 use zk_recipes_core::recipe::unless;
-use zk_recipes_core::{Client, ErrorKind, Result, Updates, path};
+use zk_recipes_core::{Client, ErrorKind, FencingToken, Result, Updates, path};
 use zk_recipes_lock::Mutex;
 
 use crate::count;
@@ -46,8 +46,8 @@ pub struct ShardObserver {
 pub struct Owner {
     /// The id that it joined with.
     pub id: String,
-    /// The number of its fencing token for this shard.
-    pub token: i64,
+    /// Its fencing token for this shard.
+    pub token: FencingToken,
 }
 
 /// A local copy of who owns each shard, which follows the server through disconnects and expiry.
@@ -88,7 +88,7 @@ impl ShardObserver {
     pub async fn owner(&self, index: u32) -> Result<Option<Owner>> {
         path::validate(&self.layout.root)?;
         let holder = Mutex::new(&self.client, self.layout.shard(index)).holder().await?;
-        Ok(holder.map(|holder| Owner { id: holder.identity, token: holder.stat.czxid }))
+        Ok(holder.map(|holder| Owner { id: holder.identity, token: holder.stat.czxid.into() }))
     }
 
     /// Starts to follow all the shards, and fails only for a bad path.
@@ -130,7 +130,7 @@ impl OwnerCache {
         let ephemeral = |entry: &Entry| {
             let stat = entry.stat().filter(|stat| stat.ephemeral_owner != 0)?;
             let id = String::from_utf8_lossy(entry.value()?).into_owned();
-            Some(Owner { id, token: stat.czxid })
+            Some(Owner { id, token: stat.czxid.into() })
         };
         // The oldest node is the first in line.
         snapshot.children(&lock).filter_map(ephemeral).min_by_key(|owner| owner.token)
@@ -150,7 +150,7 @@ impl OwnerCache {
     }
 
     /// What a change to `node` means to a subscriber who was `told` these tokens.
-    fn news_of(&self, node: &str, told: &mut BTreeMap<u32, i64>) -> Option<OwnerChange> {
+    fn news_of(&self, node: &str, told: &mut BTreeMap<u32, FencingToken>) -> Option<OwnerChange> {
         if node == self.layout.count() {
             return self.count().map(OwnerChange::Count);
         }

@@ -98,6 +98,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The [`Json`] codec |
+//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token |
 //! | `gzip` | The [`Gzip`] codec, and a client that compresses everything |
 //! | `tls`, `sasl` | [`Tls`], and SASL DIGEST-MD5 [`Credentials`] |
 //! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library |

@@ -34,6 +34,7 @@ mod shard;
 mod shared_limit;
 mod slow_link;
 mod subtree;
+mod token;
 mod watches;
 mod work;
 mod worker_id;

@@ -32,13 +32,42 @@ pub enum Multiple {}
 ///
 /// Send it with each write to another system, and have that system refuse any token below the highest
 /// that it has seen. Tokens start again if the cluster's data is wiped.
+///
+/// As text, and with the `serde` feature, it is a plain decimal number.
+///
+/// ```
+/// use zk_recipes_core::FencingToken;
+///
+/// let highest_seen: FencingToken = "4294967301\n".parse()?;
+/// assert!(FencingToken::from(4294967300) < highest_seen);
+/// # Ok::<_, zk_recipes_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct FencingToken(i64);
 
 impl FencingToken {
     /// The number, which is the zxid that created the holder's node.
     pub fn get(self) -> i64 {
         self.0
+    }
+}
+
+impl From<i64> for FencingToken {
+    fn from(number: i64) -> Self {
+        Self(number)
+    }
+}
+
+/// Reads what `Display` writes, and ignores white space around it.
+impl std::str::FromStr for FencingToken {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.trim().parse().map(Self).map_err(|_| {
+            Error::new(ErrorKind::InvalidInput, "parse a fencing token", "")
+                .because(format!("{text:?} is not a decimal number of 64 bits"))
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use super::{Error, ErrorKind};
 /// clients connected. Ask the [`Hold`](crate::Hold) for that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "ConnectionStateListener")]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub enum ConnectionState {
     /// The first connection is up.
@@ -46,8 +47,9 @@ impl fmt::Display for ConnectionState {
 }
 
 /// How a client's connections stand, from [`Client::health`](crate::Client::health). Its `Display`
-/// is one line for a health page.
+/// is one line for a health page. With the `serde` feature it can be serialized.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Health {
     /// The state of the client's connection, or of its connection for watches if only that is down.

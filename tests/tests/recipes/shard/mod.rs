@@ -271,7 +271,7 @@ async fn an_observer_follows_the_owners_without_joining() -> Result<()> {
         for index in 0..12 {
             let owner = cache.owner(index);
             assert_eq!(owner, observer.owner(index).await?);
-            let token = told.contains_key(&index).then(|| fleet.shard(index).fencing_token().get());
+            let token = told.contains_key(&index).then(|| fleet.shard(index).fencing_token());
             assert_eq!(owner.map(|owner| owner.token), token);
         }
         Ok(())
