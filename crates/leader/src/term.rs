@@ -7,6 +7,7 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 use std::{fmt, thread};
 
 use tokio::task;
@@ -15,7 +16,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::warn;
 use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::timeout;
-use zk_recipes_core::{Hold, LossReason, Outcome, Result, Transaction};
+use zk_recipes_core::{Hold, HoldState, LossReason, Outcome, Result, Transaction};
 
 /// One period of leadership, from winning until it is given up or lost. It has all the methods of its
 /// [`Hold`].
@@ -25,6 +26,7 @@ use zk_recipes_core::{Hold, LossReason, Outcome, Result, Transaction};
 ///
 /// The value that a [`Candidacy`](crate::Candidacy) gave you need not be dropped, if the task that saw
 /// the loss through it calls [`leadership`](crate::Candidacy::leadership) again. Its clones still must be.
+/// Only the methods of `Term` itself count as seeing the loss, and not those of a `&Hold` that was borrowed from it.
 pub struct Term {
     users: TermUsers,
     user: Arc<Mutex<User>>,
@@ -56,40 +58,43 @@ impl Caller {
 impl Term {
     /// See [`Hold::is_held`].
     pub fn is_held(&self) -> bool {
-        let is_held = self.users.hold.is_held();
-        if !is_held {
-            self.note_loss();
-        }
-        is_held
+        self.noting_loss(self.users.hold.is_held())
+    }
+
+    /// See [`Hold::state`].
+    pub fn state(&self) -> HoldState {
+        self.noting_loss(self.users.hold.state())
+    }
+
+    /// See [`Hold::lease_remaining`].
+    pub fn lease_remaining(&self) -> Duration {
+        self.noting_loss(self.users.hold.lease_remaining())
     }
 
     /// See [`Hold::lost`].
     pub async fn lost(&self) -> LossReason {
-        let reason = self.users.hold.lost().await;
-        self.note_loss();
-        reason
+        self.noting_loss(self.users.hold.lost().await)
     }
 
     /// See [`Hold::while_held`].
     pub async fn while_held<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        self.users.hold.while_held(work).await.inspect_err(|_| self.note_loss())
+        self.users.hold.while_held(work).await.map_err(|error| self.noting_loss(error))
     }
 
     /// See [`Hold::commit`].
     pub async fn commit(&self, transaction: Transaction) -> Result<Vec<Outcome>> {
-        self.users.hold.commit(transaction).await.inspect_err(|_| self.note_if_lost())
+        self.users.hold.commit(transaction).await.map_err(|error| self.noting_loss(error))
     }
 
-    fn note_if_lost(&self) {
-        if !self.users.hold.is_held() {
-            self.note_loss();
-        }
-    }
-
-    fn note_loss(&self) {
-        if !self.is_clone && lock(&self.user).saw_loss.replace(Caller::current()).is_none() {
+    /// Passes `answer` on. If the term is lost, it records that the calling task has asked about it since.
+    fn noting_loss<T>(&self, answer: T) -> T {
+        if !self.is_clone
+            && !self.users.hold.is_held()
+            && lock(&self.user).saw_loss.replace(Caller::current()).is_none()
+        {
             lock(&self.users.saw_loss).push(Arc::downgrade(&self.user));
         }
+        answer
     }
 }
 
@@ -103,8 +108,6 @@ impl Deref for Term {
     type Target = Hold;
 
     fn deref(&self) -> &Hold {
-        // Any other method of a lost hold, such as `state`, can show the loss too.
-        self.note_if_lost();
         &self.users.hold
     }
 }

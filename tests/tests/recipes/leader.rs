@@ -54,13 +54,20 @@ async fn a_loop_that_keeps_its_lost_term_gets_the_next_one() -> Result<()> {
     let rig = Rig::new().await?;
     let candidacy = LeaderLatch::new(&rig.client().await?, &rig.path, "id").join()?;
     let mut term = candidacy.leadership().await?;
-    for way_of_noticing in 0..4 {
+    for way_of_noticing in 0..6 {
         let token = term.fencing_token();
         rig.admin.delete(term.nodes().next().unwrap()).await?;
         match way_of_noticing {
             0 => assert_eq!(soon(term.lost()).await, LossReason::NodeDeleted),
             1 => drop(soon(term.while_held(pending::<()>())).await),
             2 => eventually("it is lost", async || !term.is_held()).await?,
+            3 => {
+                eventually("it is lost", async || {
+                    matches!(term.state(), zk_recipes::HoldState::Lost(_))
+                })
+                .await?
+            }
+            4 => eventually("it is lost", async || term.lease_remaining().is_zero()).await?,
             _ => drop(term.commit(Transaction::new()).await),
         }
         term = soon(candidacy.leadership()).await?;
