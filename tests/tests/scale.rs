@@ -49,13 +49,13 @@ impl Bed {
     ) -> Result<()> {
         let guard = Mutex::new(&self.client, "/lock").lock().await?;
         let value =
-            |n| cache_of(n).snapshot().get(&path(n)).and_then(|entry| entry.value().cloned());
+            |n| cache_of(n).snapshot().get(path(n)).and_then(|entry| entry.value().cloned());
         let is_live = |n| cache_of(n).status() == Status::Live;
         eventually("all are loaded", async || (0..count).all(is_live)).await?;
         for (round, text) in ["reconnected", "expired"].into_iter().enumerate() {
             self.proxy.cut();
             self.write((0..count).step_by(997), text.as_bytes(), 100).await?;
-            self.admin.delete(&path(round + 1)).await?;
+            self.admin.delete(path(round + 1)).await?;
             if round == 1 {
                 self.proxy.expire_sessions().await?;
             }

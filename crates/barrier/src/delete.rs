@@ -73,5 +73,5 @@ fn mark(client: &Client<impl Scope>, path: &str, node: &Node, parent: Option<Sta
     let creates = (i64::from(parent.cversion) + i64::from(parent.num_children)) / 2;
     let probe = path::join(path::split(path).0, &uuid(client));
     mark.create_in_mode(&probe, "", CreateMode::PersistentSequential)
-        .delete(&format!("{probe}{creates:010}"))
+        .delete(format!("{probe}{creates:010}"))
 }

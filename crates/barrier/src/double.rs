@@ -72,8 +72,8 @@ enum WhenTooFew {
 
 impl DoubleBarrier {
     /// The barrier at `path`, for this many `members`, on which all of them must agree.
-    pub fn new(client: &Client, path: impl Into<String>, members: usize) -> Self {
-        let round = Round { client: client.clone(), path: path.into() };
+    pub fn new(client: &Client, path: impl AsRef<str>, members: usize) -> Self {
+        let round = Round { client: client.clone(), path: path.as_ref().to_owned() };
         Self { round, members, identity: client.identity().to_owned() }
     }
 

@@ -132,7 +132,7 @@ impl Entered {
             return self.member.remove().await.map(|()| Some(BTreeSet::new()));
         }
         let Member { round, name, .. } = &self.member;
-        let both = Transaction::new().delete(&round.node(READY)).delete(&round.node(name));
+        let both = Transaction::new().delete(round.node(READY)).delete(round.node(name));
         let commit = |session: Session| {
             let both = both.clone();
             async move { session.client().commit(both).await }

@@ -38,8 +38,8 @@ pub struct Barrier {
 
 impl Barrier {
     /// The barrier at `path`. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { client: client.clone(), path: path.into() }
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self { client: client.clone(), path: path.as_ref().to_owned() }
     }
 
     /// Holds waiters back from now on. It is no error if it is set already.

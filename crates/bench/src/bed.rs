@@ -126,9 +126,9 @@ impl Bed {
 
     async fn plant_folder(&self, root: &str, leaves: std::ops::Range<usize>) -> Result<()> {
         let folder =
-            Transaction::new().create(&format!("{root}/{}", leaves.start / LEAVES_PER_FOLDER), "");
+            Transaction::new().create(format!("{root}/{}", leaves.start / LEAVES_PER_FOLDER), "");
         self.admin
-            .commit(leaves.fold(folder, |all, index| all.create(&leaf(root, index), DATA)))
+            .commit(leaves.fold(folder, |all, index| all.create(leaf(root, index), DATA)))
             .await?;
         Ok(())
     }

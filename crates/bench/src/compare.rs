@@ -150,7 +150,7 @@ impl<'a> Turn<'a> {
         let link = self.link.as_ref().context("no link to cut")?;
         let writes = (0..self.sizes.size)
             .step_by(CHANGED_ONE_IN)
-            .fold(Transaction::new(), |all, index| all.set(&leaf(&self.path, index), DATA));
+            .fold(Transaction::new(), |all, index| all.set(leaf(&self.path, index), DATA));
         link.cut();
         let changed = self.bed.admin.commit(writes).await?.len();
         link.heal();
@@ -166,11 +166,11 @@ async fn fill(admin: &Client, job: Job, path: &str, size: usize) -> Result<()> {
             let service = format!("{path}/{SERVICE}");
             (0..size).fold(Transaction::new().create(&service, ""), |all, _| {
                 let instance = ours::instance();
-                all.create(&format!("{service}/{}", instance.id), Json(&instance))
+                all.create(format!("{service}/{}", instance.id), Json(&instance))
             })
         }
         Job::Repeat(Cycle::Group) => {
-            (0..size).fold(Transaction::new(), |all, id| all.create(&format!("{path}/{id}"), DATA))
+            (0..size).fold(Transaction::new(), |all, id| all.create(format!("{path}/{id}"), DATA))
         }
         _ => return Ok(()),
     };

@@ -47,7 +47,8 @@ impl<T> Snapshot<T> {
     }
 
     /// The node at this whole path.
-    pub fn get(&self, path: &str) -> Option<&Entry<T>> {
+    pub fn get(&self, path: impl AsRef<str>) -> Option<&Entry<T>> {
+        let path = path.as_ref();
         self.nodes.get(path)
     }
 
@@ -57,8 +58,9 @@ impl<T> Snapshot<T> {
     }
 
     /// The children of `parent`, in order. This walks all that lies below it.
-    pub fn children<'a>(&'a self, parent: &'a str) -> impl Iterator<Item = &'a Entry<T>> {
-        below(&self.nodes, parent).filter(move |entry| path::split(entry.path()).0 == parent)
+    pub fn children(&self, parent: impl AsRef<str>) -> impl Iterator<Item = &Entry<T>> {
+        below(&self.nodes, parent.as_ref())
+            .filter(move |entry| path::split(entry.path()).0 == parent.as_ref())
     }
 
     /// The number of nodes.

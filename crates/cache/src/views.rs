@@ -37,10 +37,16 @@ pub struct NodeCache<T = Bytes>(Cache<T>);
 
 impl<T: Value> NodeCache<T> {
     /// Starts to follow `path`, and fails only if that is not a valid one.
-    pub fn new(client: &Client, path: impl Into<String>) -> Result<Self> {
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Cache::start(
             client,
-            Scope { kind: "node", root: path.into(), holds_root: true, depth: 0, filter: None },
+            Scope {
+                kind: "node",
+                root: path.as_ref().to_owned(),
+                holds_root: true,
+                depth: 0,
+                filter: None,
+            },
         )
         .map(Self)
     }
@@ -136,10 +142,10 @@ pub struct PathChildrenCache<T = Bytes>(Cache<T>);
 
 impl<T: Value> PathChildrenCache<T> {
     /// Starts to follow the children of `path`, and fails only if that is not a valid one.
-    pub fn new(client: &Client, path: impl Into<String>) -> Result<Self> {
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         let scope = Scope {
             kind: "children",
-            root: path.into(),
+            root: path.as_ref().to_owned(),
             holds_root: false,
             depth: 1,
             filter: None,
@@ -148,7 +154,8 @@ impl<T: Value> PathChildrenCache<T> {
     }
 
     /// The last good value of the child with this name.
-    pub fn get(&self, name: &str) -> Option<Arc<T>> {
+    pub fn get(&self, name: impl AsRef<str>) -> Option<Arc<T>> {
+        let name = name.as_ref();
         self.look(&path::join(self.path(), name), Entry::shared_value)
     }
 }
@@ -180,26 +187,27 @@ pub struct TreeCache<T = Bytes>(Cache<T>);
 
 impl<T: Value> TreeCache<T> {
     /// Starts to follow the subtree at `path`, and fails only if that is not a valid one.
-    pub fn new(client: &Client, path: impl Into<String>) -> Result<Self> {
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
         Self::with_options(client, path, TreeOptions::new())
     }
 
     /// Like [`new`](Self::new), for part of the subtree.
     pub fn with_options(
         client: &Client,
-        path: impl Into<String>,
+        path: impl AsRef<str>,
         options: TreeOptions,
     ) -> Result<Self> {
         let (depth, filter) = (options.max_depth.unwrap_or(usize::MAX), options.filter);
         Cache::start(
             client,
-            Scope { kind: "tree", root: path.into(), holds_root: true, depth, filter },
+            Scope { kind: "tree", root: path.as_ref().to_owned(), holds_root: true, depth, filter },
         )
         .map(Self)
     }
 
     /// The last good value of the node at this whole path.
-    pub fn get(&self, path: &str) -> Option<Arc<T>> {
+    pub fn get(&self, path: impl AsRef<str>) -> Option<Arc<T>> {
+        let path = path.as_ref();
         self.look(path, Entry::shared_value)
     }
 }

@@ -41,8 +41,8 @@ pub struct AtomicCounter<N = i64> {
 
 impl<N: Integer> AtomicCounter<N> {
     /// The counter at `path`. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { client: client.clone(), path: path.into(), width: PhantomData }
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self { client: client.clone(), path: path.as_ref().to_owned(), width: PhantomData }
     }
 
     /// The value, with all changes that were acknowledged before this call.

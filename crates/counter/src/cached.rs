@@ -48,7 +48,7 @@ struct Block<N> {
 impl<N: Integer> CachedCounter<N> {
     /// The counter at `path`, from which it reserves `block_size` numbers at a time. Nothing is sent or
     /// checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>, block_size: N) -> Self {
+    pub fn new(client: &Client, path: impl AsRef<str>, block_size: N) -> Self {
         Self { counter: AtomicCounter::new(client, path), block_size, block: Arc::default() }
     }
 

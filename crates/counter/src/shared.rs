@@ -77,7 +77,8 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
     ///
     /// `BadData` if the node holds something else. `OutcomeUnknown` if the reply to its create was lost
     /// and the node is absent.
-    pub async fn open(client: &Client, path: &str, seed: impl Into<T>) -> Result<Self> {
+    pub async fn open(client: &Client, path: impl AsRef<str>, seed: impl Into<T>) -> Result<Self> {
+        let path = path.as_ref();
         let copy = NodeCache::new(client, path)?;
         let shared = Self { client: client.clone(), copy, opening: None, written: Arc::default() };
         create_if_absent(client, path, seed.into()).await?;
@@ -87,7 +88,8 @@ impl<T: Value + Encode + Clone> SharedValue<T> {
 
     /// Like [`open`](Self::open), but returns at once, and loads when a server answers. A refusal to
     /// create the node is logged.
-    pub fn open_lazy(client: &Client, path: &str, seed: impl Into<T>) -> Result<Self> {
+    pub fn open_lazy(client: &Client, path: impl AsRef<str>, seed: impl Into<T>) -> Result<Self> {
+        let path = path.as_ref();
         let (copy, seed) = (NodeCache::new(client, path)?, encode(client, path, seed.into())?);
         let (own_client, own_copy) = (client.clone(), copy.clone());
         let opening = spawn(client, async move {

@@ -47,13 +47,20 @@ impl<T: Value + Encode> GroupMember<T> {
     ///
     /// `InvalidInput` if `id` is not one node's name, `Conflict` if this client is already a member
     /// by that id, and those of [`PersistentNode::ready`].
-    pub async fn join(client: &Client, path: &str, id: &str, payload: T) -> Result<Self> {
+    pub async fn join(
+        client: &Client,
+        path: impl AsRef<str>,
+        id: &str,
+        payload: T,
+    ) -> Result<Self> {
+        let path = path.as_ref();
         let member = Self::join_lazy(client, path, id, payload)?;
         member.ready().await.map(|()| member)
     }
 
     /// Like [`join`](Self::join), but returns at once, and joins when a server answers.
-    pub fn join_lazy(client: &Client, path: &str, id: &str, payload: T) -> Result<Self> {
+    pub fn join_lazy(client: &Client, path: impl AsRef<str>, id: &str, payload: T) -> Result<Self> {
+        let path = path.as_ref();
         let members = PathChildrenCache::new(client, path)?;
         let node = PersistentNode::ephemeral(client, path::child(path, id)?, payload)?;
         Ok(Self { node, members })

@@ -57,8 +57,8 @@ impl PersistentNode {
     /// # Errors
     ///
     /// `InvalidInput`, `BadData` or `TooLarge`.
-    pub fn ephemeral(client: &Client, path: impl Into<String>, value: impl Encode) -> Result<Self> {
-        Self::start(client, path.into(), value, Kind::Ephemeral)
+    pub fn ephemeral(client: &Client, path: impl AsRef<str>, value: impl Encode) -> Result<Self> {
+        Self::start(client, path.as_ref().to_owned(), value, Kind::Ephemeral)
     }
 
     /// Starts to keep an ephemeral node at `prefix` and a number, as HiveServer2 and serversets register
@@ -73,10 +73,15 @@ impl PersistentNode {
     /// `InvalidInput`, also for a `prefix` that ends in `/`, `BadData` or `TooLarge`.
     pub fn sequential(
         client: &Client,
-        prefix: impl Into<String>,
+        prefix: impl AsRef<str>,
         value: impl Encode,
     ) -> Result<Self> {
-        Self::start(client, prefix.into(), value, Kind::Sequential(Sequential::default()))
+        Self::start(
+            client,
+            prefix.as_ref().to_owned(),
+            value,
+            Kind::Sequential(Sequential::default()),
+        )
     }
 
     /// Starts to keep a node that outlasts sessions and restarts, and goes about `ttl` after this value
@@ -91,15 +96,15 @@ impl PersistentNode {
     /// `InvalidInput`, also for a `ttl` under 100 ms, `BadData` or `TooLarge`.
     pub fn with_ttl(
         client: &Client,
-        path: impl Into<String>,
+        path: impl AsRef<str>,
         value: impl Encode,
         ttl: Duration,
     ) -> Result<Self> {
         if ttl < SHORTEST_TTL {
-            return Err(Error::new(ErrorKind::InvalidInput, "keep", path)
+            return Err(Error::new(ErrorKind::InvalidInput, "keep", path.as_ref())
                 .because("the TTL is under 100 ms"));
         }
-        Self::start(client, path.into(), value, Kind::Ttl(ttl))
+        Self::start(client, path.as_ref().to_owned(), value, Kind::Ttl(ttl))
     }
 
     fn start(client: &Client, path: String, value: impl Encode, kind: Kind) -> Result<Self> {

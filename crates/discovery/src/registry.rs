@@ -58,8 +58,8 @@ pub struct Registration {
 
 impl ServiceRegistry {
     /// The registry at `base`. Spring Cloud's is at `/services`.
-    pub fn new(client: &Client, base: impl Into<String>) -> Self {
-        Self { client: client.clone(), base: base.into() }
+    pub fn new(client: &Client, base: impl AsRef<str>) -> Self {
+        Self { client: client.clone(), base: base.as_ref().to_owned() }
     }
 
     /// Registers an instance, and waits until others can see it. While another live session has the

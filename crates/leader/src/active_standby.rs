@@ -72,8 +72,8 @@ pub struct Active {
 
 impl ActiveStandby {
     /// The election at `path`, in which others know this candidate as `id`.
-    pub fn new(client: &Client, path: impl Into<String>, id: impl Into<String>) -> Self {
-        Self(Candidate::new(client, path.into(), id.into(), "active_standby"))
+    pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Self {
+        Self(Candidate::new(client, path.as_ref().to_owned(), id.into(), "active_standby"))
     }
 
     /// Ends each term at the first disconnect, and not only when its lease does.

@@ -73,8 +73,8 @@ type Status = Result<Option<TermUsers>>;
 
 impl LeaderLatch {
     /// The election at `path`, in which others know this candidate as `id`.
-    pub fn new(client: &Client, path: impl Into<String>, id: impl Into<String>) -> Self {
-        Self(Candidate::new(client, path.into(), id.into(), "leader_latch"))
+    pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Self {
+        Self(Candidate::new(client, path.as_ref().to_owned(), id.into(), "leader_latch"))
     }
 
     /// Ends each term at the first disconnect, and not only when its lease does.

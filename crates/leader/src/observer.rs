@@ -57,8 +57,12 @@ impl Election {
 
 impl LeaderObserver {
     /// Observes the election at `path`.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { client: client.clone(), line: Mutex::new(client, path), last_leader: Arc::default() }
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self {
+            client: client.clone(),
+            line: Mutex::new(client, path.as_ref()),
+            last_leader: Arc::default(),
+        }
     }
 
     /// The leader, if there is any candidate. It reads the leader's node and no other candidate's.

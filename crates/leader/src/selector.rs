@@ -69,8 +69,9 @@ pub trait LeaderListener: Send + Sync {
 
 impl LeaderSelector {
     /// The election at `path`, in which others know this candidate as `id`.
-    pub fn new(client: &Client, path: impl Into<String>, id: impl Into<String>) -> Self {
-        let candidate = Candidate::new(client, path.into(), id.into(), "leader_selector");
+    pub fn new(client: &Client, path: impl AsRef<str>, id: impl Into<String>) -> Self {
+        let candidate =
+            Candidate::new(client, path.as_ref().to_owned(), id.into(), "leader_selector");
         Self { candidate, requeue: false, report: None }
     }
 

@@ -74,8 +74,8 @@ pub struct ReentrantGuard {
 impl ReentrantMutex {
     /// The mutex at `path`. An owner can re-enter it through any `ReentrantMutex` with the same client
     /// and path.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { client: client.clone(), mutex: Mutex::new(client, path) }
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self { client: client.clone(), mutex: Mutex::new(client, path.as_ref()) }
     }
 
     /// What others see in [`contenders`](Self::contenders), in place of the client's identity.

@@ -47,21 +47,21 @@ pub type SimpleQueue<T> = Queue<T, Simple>;
 /// # Options
 impl<T, K: Kind> Queue<T, K> {
     /// The queue whose items are the children of `path`.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self::of(client, Settings::new(K::LAYOUT, path.into()))
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self::of(client, Settings::new(K::LAYOUT, path.as_ref().to_owned()))
     }
 
     /// Where consumers claim items. The default is `<path>-locks`. All consumers of a queue, in any
     /// language, must use the same one, and no other queue may. Producers keep receipts there.
     #[must_use]
-    pub fn lock_path(self, path: impl Into<String>) -> Self {
-        self.with(|settings| settings.lock_path = path.into())
+    pub fn lock_path(self, path: impl AsRef<str>) -> Self {
+        self.with(|settings| settings.lock_path = path.as_ref().to_owned())
     }
 
     /// Where failed items end up. The default is `<path>-dead`.
     #[must_use]
-    pub fn dead_letter_path(self, path: impl Into<String>) -> Self {
-        self.with(|settings| settings.dead_letter_path = path.into())
+    pub fn dead_letter_path(self, path: impl AsRef<str>) -> Self {
+        self.with(|settings| settings.dead_letter_path = path.as_ref().to_owned())
     }
 
     /// The length at which puts wait. Producers that race for the last places can each get one.

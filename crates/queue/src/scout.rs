@@ -255,7 +255,7 @@ async fn sweep_notes(engine: &Engine, session: &Session, items: &[String]) -> Re
     }
     for name in orphans {
         if client.exists(&engine.settings.item(&name)).await?.is_none() {
-            client.delete(&path::join(&folder, &name)).if_exists().idempotent().await?;
+            client.delete(path::join(&folder, &name)).if_exists().idempotent().await?;
         }
     }
     Ok(())

@@ -33,7 +33,7 @@ impl Claim {
         outcome?;
         if has_note {
             // The next listing removes it otherwise.
-            let _ = engine.client.delete(&path::join(&engine.settings.notes(), &name)).await;
+            let _ = engine.client.delete(path::join(&engine.settings.notes(), &name)).await;
         }
         engine.note_ack();
         Ok(())

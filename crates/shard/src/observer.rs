@@ -72,8 +72,8 @@ pub enum OwnerChange {
 
 impl ShardObserver {
     /// Observes the fleet at `path`.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self { client: client.clone(), layout: Layout { root: path.into() } }
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self { client: client.clone(), layout: Layout { root: path.as_ref().to_owned() } }
     }
 
     /// The number of shards, unless no member has ever joined.
@@ -121,7 +121,7 @@ impl OwnerCache {
 
     /// The number of shards, unless no member has ever joined.
     pub fn count(&self) -> Option<u32> {
-        count::parse(&self.cache.get(&self.layout.count())?)
+        count::parse(&self.cache.get(self.layout.count())?)
     }
 
     /// The owner of one shard, if it has one.

@@ -170,7 +170,7 @@ impl Planner<'_> {
 
     /// The time on the clock that stamped the plans, which this machine's need not agree with.
     async fn server_time(&self) -> Result<i64> {
-        let touch = Transaction::new().set(&self.shards.layout.plans(), "");
+        let touch = Transaction::new().set(self.shards.layout.plans(), "");
         Ok(match self.hold.commit(touch).await?.first() {
             Some(Outcome::Set(stat)) => stat.mtime,
             _ => 0,

@@ -69,10 +69,10 @@ pub struct Shards {
 
 impl Shards {
     /// The `count` shards at `path`, from 1 to 65,536. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>, count: u32) -> Self {
+    pub fn new(client: &Client, path: impl AsRef<str>, count: u32) -> Self {
         Self {
             client: client.clone(),
-            layout: Layout { root: path.into() },
+            layout: Layout { root: path.as_ref().to_owned() },
             count,
             drain_limit: Duration::from_secs(20),
             grace: Duration::ZERO,

@@ -82,8 +82,8 @@ enum Won {
 
 impl WorkerIds {
     /// The numbers from zero to just below `limit`, at `path`. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>, limit: u32) -> Self {
-        Self { client: client.clone(), path: path.into(), limit }
+    pub fn new(client: &Client, path: impl AsRef<str>, limit: u32) -> Self {
+        Self { client: client.clone(), path: path.as_ref().to_owned(), limit }
     }
 
     /// Takes the lowest free number, and waits for one if all are taken.

@@ -17,7 +17,7 @@ use zk_recipes_tests::{Result, Rig, SHORT_SESSION, soon};
 async fn plant(client: &Client, parent: &str, prefix: &str, count: usize) -> Result<()> {
     client.create(parent, "").with_parents().await?;
     let add = |all: Transaction, _| {
-        all.create_in_mode(&format!("{parent}/{prefix}"), "0", CreateMode::PersistentSequential)
+        all.create_in_mode(format!("{parent}/{prefix}"), "0", CreateMode::PersistentSequential)
     };
     for first in (0..count).step_by(500) {
         client.commit((first..count.min(first + 500)).fold(Transaction::new(), add)).await?;
@@ -36,7 +36,7 @@ async fn listings_that_outlast_a_lease_do_not_cost_one() -> Result<()> {
     assert_eq!(soon(Mutex::new(&client, rig.at("many")).contenders()).await?, []);
     let listing = soon(ServiceRegistry::new(&client, &rig.path).instances("many")).await?;
     assert_eq!(listing.unreadable.len(), 3_000);
-    soon(client.delete(&rig.at("many")).recursive()).await?;
+    soon(client.delete(rig.at("many")).recursive()).await?;
     assert!(guard.is_held() && client.state() == ConnectionState::Connected);
     assert!(proxy.bytes(Direction::ToClient) > 9_000_000);
     Ok(())

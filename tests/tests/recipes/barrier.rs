@@ -24,7 +24,7 @@ async fn no_connection_event_or_write_lets_a_waiter_pass() -> Result<()> {
     reconnected(&mut states, ConnectionState::Suspended).await;
     proxy.expire_sessions().await?;
     reconnected(&mut states, ConnectionState::Lost).await;
-    rig.admin.set(&rig.at("single"), "touched").await?;
+    rig.admin.set(rig.at("single"), "touched").await?;
     assert!(is_pending(&mut waiter).await && is_pending(&mut entrant).await);
 
     barrier.remove().await?;
@@ -155,7 +155,7 @@ async fn a_latecomer_does_not_wait_for_an_entrant_of_the_next_round() -> Result<
         drop((one, two, three));
         rig.until_children(&rig.path, 2).await?;
         // The next entrant finds the round's members gone, ends the round, and waits for two more.
-        rig.admin.delete(&rig.at("ready")).await?;
+        rig.admin.delete(rig.at("ready")).await?;
         rig.admin.create(&rig.at(next), "").mode(CreateMode::Ephemeral).await?;
         soon(latecomer.leave()).await?;
     }

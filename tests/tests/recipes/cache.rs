@@ -39,11 +39,11 @@ async fn after_an_outage_subscribers_get_just_the_differences() -> Result<()> {
 
         proxy.cut();
         assert_eq!(until_status(&mut changes).await, ["Stale"]);
-        rig.admin.delete(&rig.at("gone")).await?;
-        rig.admin.delete(&rig.at("reborn")).await?;
+        rig.admin.delete(rig.at("gone")).await?;
+        rig.admin.delete(rig.at("reborn")).await?;
         rig.admin.create(&rig.at("reborn"), "1").await?;
         rig.admin.create(&rig.at("new"), "1").await?;
-        rig.admin.set(&rig.at("set"), "2").await?;
+        rig.admin.set(rig.at("set"), "2").await?;
         assert_eq!((cache.status(), cache.snapshot().len()), (Status::Stale, 4));
         if expire {
             proxy.expire_sessions().await?;
@@ -54,7 +54,7 @@ async fn after_an_outage_subscribers_get_just_the_differences() -> Result<()> {
             ["-gone", "+new=1", "reborn:1>1", "set:1>2", "Live"]
         );
 
-        rig.admin.set(&rig.at("kept"), "3").await?;
+        rig.admin.set(rig.at("kept"), "3").await?;
         eventually("it follows again", async || *cache.get("kept").unwrap() == "3").await?;
     }
     Ok(())
@@ -110,7 +110,7 @@ async fn a_slow_or_panicking_subscriber_holds_up_nothing() -> Result<()> {
             .is_err()
     );
     for n in 1..=100 {
-        rig.admin.set(&rig.at("n"), n.to_string()).await?;
+        rig.admin.set(rig.at("n"), n.to_string()).await?;
         cache.catch_up().await?;
         assert_eq!(*cache.get().unwrap(), n.to_string());
     }
@@ -152,14 +152,14 @@ async fn a_node_that_may_not_be_read_is_reported_until_it_may() -> Result<()> {
     allow(Permission::ADMIN).await?;
     let cache: TreeCache = TreeCache::new(&rig.admin, &rig.path)?;
     cache.ready().await?;
-    let error = cache.snapshot().get(&rig.at("secret")).unwrap().error().unwrap().clone();
+    let error = cache.snapshot().get(rig.at("secret")).unwrap().error().unwrap().clone();
     assert_eq!((error.kind(), error.path()), (ErrorKind::NotAuthorized, &*rig.at("secret")));
-    assert_eq!(*cache.get(&rig.at("open")).unwrap(), "x");
+    assert_eq!(*cache.get(rig.at("open")).unwrap(), "x");
 
     allow(Permission::ALL).await?;
-    eventually("it is read", async || cache.get(&rig.at("secret/inner")).is_some()).await?;
+    eventually("it is read", async || cache.get(rig.at("secret/inner")).is_some()).await?;
     rig.admin.create(&rig.at("secret/later"), "y").await?;
-    Ok(eventually("it is followed", async || cache.get(&rig.at("secret/later")).is_some()).await?)
+    Ok(eventually("it is followed", async || cache.get(rig.at("secret/later")).is_some()).await?)
 }
 
 #[tokio::test]

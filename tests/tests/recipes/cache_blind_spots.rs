@@ -59,8 +59,8 @@ async fn what_an_acl_has_hidden_is_found_by_the_audit() -> Result<()> {
     for name in ["changed", "deleted", "hidden"] {
         rig.admin.set_acl(&rig.at(name), &unreadable, None).await?;
     }
-    rig.admin.set(&rig.at("changed"), "new").await?;
-    rig.admin.delete(&rig.at("deleted")).await?;
+    rig.admin.set(rig.at("changed"), "new").await?;
+    rig.admin.delete(rig.at("deleted")).await?;
     rig.admin.create(&rig.at("created"), "new").acl(unreadable.to_vec()).await?;
     let open = [Acl::new(Permission::ALL, AuthId::anyone())];
     for name in ["changed", "created"] {
@@ -114,7 +114,7 @@ async fn a_parent_that_may_not_be_read_is_an_error_and_not_a_child() -> Result<(
     allow(&rig, unreadable).await?;
     eventually("it is refused", async || cache.ready().await.is_err()).await?;
     assert_eq!(seen(), ("a".into(), Status::Stale));
-    rig.admin.delete(&rig.at("a")).await?;
+    rig.admin.delete(rig.at("a")).await?;
     rig.admin.create(&rig.at("b"), "").await?;
     assert_eq!(kind(soon(cache.catch_up()).await), ErrorKind::NotAuthorized);
 

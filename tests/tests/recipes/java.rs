@@ -197,7 +197,7 @@ async fn services_and_members_see_each_other() -> Result<()> {
     java.ask(format!("create-null {path}/null")).await?;
     let cache: TreeCache = TreeCache::new(&rig.admin, path)?;
     cache.ready().await?;
-    assert!(cache.get(&format!("{path}/null")).unwrap().is_empty());
+    assert!(cache.get(format!("{path}/null")).unwrap().is_empty());
     Ok(())
 }
 

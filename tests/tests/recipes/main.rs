@@ -24,6 +24,7 @@ mod mutex;
 mod nodes;
 mod outage;
 mod overflow;
+mod paths;
 mod persistent_node;
 mod queue;
 mod queue_faults;

@@ -128,7 +128,7 @@ async fn election(rig: &Rig, java: &mut [Peer; 2], kind: &'static str) -> Result
             let id = format!("rust-{index}");
             let lead = |_term| {
                 elected.send(index).unwrap();
-                pending::<()>()
+                pending::<Result<()>>()
             };
             if kind == "selector" {
                 return LeaderSelector::new(&client, at, id).run(lead).await.map(drop);

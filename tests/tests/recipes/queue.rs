@@ -242,7 +242,7 @@ async fn an_ack_and_the_callers_transaction_apply_together_or_not_at_all() -> Re
     let rig = Rig::new().await?;
     let [first, second] = ["a", "b"].map(|name| Queue::<String>::new(&rig.admin, rig.at(name)));
     first.put("job").await?;
-    let refused = first.take().await?.ack_with(Transaction::new().delete(&rig.at("absent"))).await;
+    let refused = first.take().await?.ack_with(Transaction::new().delete(rig.at("absent"))).await;
     let error = refused.unwrap_err();
     assert_eq!((error.kind(), error.failed_step()), (ErrorKind::NoNode, Some(0)));
     let hand_on = second.put("next").add_to(Transaction::new()).await?;

@@ -17,9 +17,10 @@ impl<S: Scope> Client<S> {
     /// be read has that error in place of its node.
     pub async fn get_children(
         &self,
-        path: &str,
+        path: impl AsRef<str>,
         keep: impl Fn(&str) -> bool,
     ) -> Result<Vec<(String, Result<Node>)>> {
+        let path = path.as_ref();
         let Some(stat) = self.exists(path).await? else { return Ok(Vec::new()) };
         let (config, keep) = (self.config(), &keep);
         let full = &config.absolute(path);

@@ -28,10 +28,10 @@ impl<S: Scope> Client<S> {
     ///
     /// [`NoNode`](ErrorKind::NoNode), [`NotEmpty`](ErrorKind::NotEmpty),
     /// [`BadVersion`](ErrorKind::BadVersion), or [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
-    pub fn delete(&self, path: &str) -> Delete<S> {
+    pub fn delete(&self, path: impl AsRef<str>) -> Delete<S> {
         Delete {
             client: self.clone(),
-            path: path.to_owned(),
+            path: path.as_ref().to_owned(),
             version: None,
             if_exists: false,
             recursive: false,

@@ -18,20 +18,23 @@ use crate::types::{Acl, Decode, Node, Result, Stat, codec};
 impl<S: Scope> Client<S> {
     /// A node's data.
     #[doc(alias = "getData")]
-    pub async fn get(&self, path: &str) -> Result<Node> {
+    pub async fn get(&self, path: impl AsRef<str>) -> Result<Node> {
+        let path = path.as_ref();
         let full = &self.config().resolve("get", path)?;
         self.read("get", path, |connection| async move { connection.get(full).await }).await
     }
 
     /// A node's data as a `T`, or [`BadData`](crate::ErrorKind::BadData).
-    pub async fn get_as<T: Decode>(&self, path: &str) -> Result<Node<T>> {
+    pub async fn get_as<T: Decode>(&self, path: impl AsRef<str>) -> Result<Node<T>> {
+        let path = path.as_ref();
         let Node { value, stat } = self.get(path).await?;
         Ok(Node { value: self.decode(path, value)?, stat })
     }
 
     /// Decodes data that this client has read from `path`, as [`get_as`](Self::get_as) does. Unlike
     /// [`Decode`] alone, it allows for a client that compresses everything. It sends nothing.
-    pub fn decode<T: Decode>(&self, path: &str, data: Bytes) -> Result<T> {
+    pub fn decode<T: Decode>(&self, path: impl AsRef<str>, data: Bytes) -> Result<T> {
+        let path = path.as_ref();
         #[cfg(feature = "gzip")]
         if self.config().settings.compresses {
             let decoded = crate::types::gzip::decode_expanded(data);
@@ -42,20 +45,23 @@ impl<S: Scope> Client<S> {
 
     /// A node's metadata, if there is a node.
     #[doc(alias = "checkExists")]
-    pub async fn exists(&self, path: &str) -> Result<Option<Stat>> {
+    pub async fn exists(&self, path: impl AsRef<str>) -> Result<Option<Stat>> {
+        let path = path.as_ref();
         let full = &self.config().resolve("exists", path)?;
         self.read("exists", path, |connection| async move { connection.exists(full).await }).await
     }
 
     /// The names of a node's children, in no particular order.
     #[doc(alias = "getChildren")]
-    pub async fn children(&self, path: &str) -> Result<Vec<String>> {
+    pub async fn children(&self, path: impl AsRef<str>) -> Result<Vec<String>> {
+        let path = path.as_ref();
         let full = &self.config().resolve("list", path)?;
         self.read("list", path, |connection| async move { connection.children(full).await }).await
     }
 
     /// A node's ACL. Its version is the `aversion` of the stat.
-    pub async fn get_acl(&self, path: &str) -> Result<Node<Vec<Acl>>> {
+    pub async fn get_acl(&self, path: impl AsRef<str>) -> Result<Node<Vec<Acl>>> {
+        let path = path.as_ref();
         let full = &self.config().resolve("get the ACL of", path)?;
         self.read(
             "get the ACL of",

@@ -17,7 +17,8 @@ impl<S: Scope> Client<S> {
     /// [`NoNode`](ErrorKind::NoNode), [`BadVersion`](ErrorKind::BadVersion),
     /// [`TooLarge`](ErrorKind::TooLarge), or [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
     #[doc(alias = "setData")]
-    pub fn set(&self, path: &str, value: impl Encode) -> Set<S> {
+    pub fn set(&self, path: impl AsRef<str>, value: impl Encode) -> Set<S> {
+        let path = path.as_ref();
         let data = codec::encode(path, value);
         Set { client: self.clone(), path: path.to_owned(), data, version: None, idempotent: false }
     }
@@ -27,7 +28,13 @@ impl<S: Scope> Client<S> {
     /// # Errors
     ///
     /// [`InvalidAcl`](ErrorKind::InvalidAcl), and those of [`set`](Self::set).
-    pub async fn set_acl(&self, path: &str, acl: &[Acl], version: Option<i32>) -> Result<Stat> {
+    pub async fn set_acl(
+        &self,
+        path: impl AsRef<str>,
+        acl: &[Acl],
+        version: Option<i32>,
+    ) -> Result<Stat> {
+        let path = path.as_ref();
         const OPERATION: &str = "set the ACL of";
         let request =
             &Request::SetAcl(self.config().resolve(OPERATION, path)?, acl.to_vec(), version);

@@ -35,10 +35,10 @@ impl<S: Scope> Client<S> {
     /// assert_eq!(bytes, 3);
     /// # Ok(()) }
     /// ```
-    pub fn subtree(&self, path: &str) -> Subtree<S> {
+    pub fn subtree(&self, path: impl AsRef<str>) -> Subtree<S> {
         Subtree {
             client: self.clone(),
-            root: path.to_owned(),
+            root: path.as_ref().to_owned(),
             max_depth: usize::MAX,
             with_acls: false,
         }

@@ -41,18 +41,30 @@ impl Transaction {
     }
 
     /// Creates a persistent node. Creates in transactions need ZooKeeper 3.5.
-    pub fn create(self, path: &str, value: impl Encode) -> Self {
+    pub fn create(self, path: impl AsRef<str>, value: impl Encode) -> Self {
         self.create_in_mode(path, value, CreateMode::Persistent)
     }
 
     /// Creates a node of any kind.
-    pub fn create_in_mode(self, path: &str, value: impl Encode, mode: CreateMode) -> Self {
+    pub fn create_in_mode(
+        self,
+        path: impl AsRef<str>,
+        value: impl Encode,
+        mode: CreateMode,
+    ) -> Self {
+        let path = path.as_ref();
         let create = |data| Write::Create { path: path.to_owned(), data, mode, acl: Vec::new() };
         self.then(codec::encode(path, value).map(create))
     }
 
     /// Creates a persistent node with this ACL, in place of the client's.
-    pub fn create_with_acl(self, path: &str, value: impl Encode, acl: impl Into<Vec<Acl>>) -> Self {
+    pub fn create_with_acl(
+        self,
+        path: impl AsRef<str>,
+        value: impl Encode,
+        acl: impl Into<Vec<Acl>>,
+    ) -> Self {
+        let path = path.as_ref();
         let (acl, mode) = (acl.into(), CreateMode::Persistent);
         if acl.is_empty() {
             return self.then(Err(Error::new(ErrorKind::InvalidAcl, "create", path)));
@@ -62,33 +74,33 @@ impl Transaction {
     }
 
     /// Replaces a node's data.
-    pub fn set(self, path: &str, value: impl Encode) -> Self {
-        self.then_set(path, value, None)
+    pub fn set(self, path: impl AsRef<str>, value: impl Encode) -> Self {
+        self.then_set(path.as_ref(), value, None)
     }
 
     /// Replaces a node's data, which must have this version.
-    pub fn set_if_version(self, path: &str, value: impl Encode, version: i32) -> Self {
-        self.then_set(path, value, Some(version))
+    pub fn set_if_version(self, path: impl AsRef<str>, value: impl Encode, version: i32) -> Self {
+        self.then_set(path.as_ref(), value, Some(version))
     }
 
     /// Deletes a node.
-    pub fn delete(self, path: &str) -> Self {
-        self.then(Ok(Write::Delete { path: path.to_owned(), version: None }))
+    pub fn delete(self, path: impl AsRef<str>) -> Self {
+        self.then(Ok(Write::Delete { path: path.as_ref().to_owned(), version: None }))
     }
 
     /// Deletes a node, which must have this version.
-    pub fn delete_if_version(self, path: &str, version: i32) -> Self {
-        self.then(Ok(Write::Delete { path: path.to_owned(), version: Some(version) }))
+    pub fn delete_if_version(self, path: impl AsRef<str>, version: i32) -> Self {
+        self.then(Ok(Write::Delete { path: path.as_ref().to_owned(), version: Some(version) }))
     }
 
     /// Requires that a node exists.
-    pub fn check_exists(self, path: &str) -> Self {
-        self.then(Ok(Write::Check { path: path.to_owned(), version: None }))
+    pub fn check_exists(self, path: impl AsRef<str>) -> Self {
+        self.then(Ok(Write::Check { path: path.as_ref().to_owned(), version: None }))
     }
 
     /// Requires that a node has this version.
-    pub fn check_version(self, path: &str, version: i32) -> Self {
-        self.then(Ok(Write::Check { path: path.to_owned(), version: Some(version) }))
+    pub fn check_version(self, path: impl AsRef<str>, version: i32) -> Self {
+        self.then(Ok(Write::Check { path: path.as_ref().to_owned(), version: Some(version) }))
     }
 
     /// Declares that applying it twice does no harm, so that it is sent again after a lost reply.

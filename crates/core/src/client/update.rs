@@ -37,9 +37,10 @@ impl<S: Scope> Client<S> {
     /// reply was lost and the node does not show that the write failed: it is never applied twice.
     pub async fn update<T: Encode + Decode, E: From<Error>>(
         &self,
-        path: &str,
+        path: impl AsRef<str>,
         mut change: impl FnMut(Option<T>) -> Result<T, E>,
     ) -> Result<T, E> {
+        let path = path.as_ref();
         self.config().resolve(OPERATION, path)?;
         let caller = Caller::new(self, path);
         loop {

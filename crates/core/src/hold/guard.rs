@@ -53,8 +53,8 @@ impl HoldOptions {
 
     /// Makes [`Hold::commit`] also require this version of this node. A hold on a
     /// [claim](super::Session::claim) needs that, since its successor's node has the same path.
-    pub fn fenced_by(self, path: impl Into<String>, version: i32) -> Self {
-        Self { fence: Some((path.into(), version)), ..self }
+    pub fn fenced_by(self, path: impl AsRef<str>, version: i32) -> Self {
+        Self { fence: Some((path.as_ref().to_owned(), version)), ..self }
     }
 }
 

@@ -108,7 +108,8 @@ impl Hold<Exclusive> {
 
 impl Hold<Multiple> {
     /// The fencing token of the lock at `path`, if that is one of them.
-    pub fn fencing_token(&self, path: &str) -> Option<FencingToken> {
+    pub fn fencing_token(&self, path: impl AsRef<str>) -> Option<FencingToken> {
+        let path = path.as_ref();
         let (_, czxid) = self.state.nodes.iter().find(|(node, _)| path::split(node).0 == path)?;
         Some(FencingToken(*czxid))
     }

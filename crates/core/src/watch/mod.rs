@@ -58,22 +58,23 @@ pub struct Watch {
 /// calls fail only for a bad path.
 impl<S: Scope> Client<S> {
     /// Follows one node.
-    pub fn watch_node(&self, path: &str) -> Result<Watch> {
+    pub fn watch_node(&self, path: impl AsRef<str>) -> Result<Watch> {
         self.watch_to_depth(path, 0)
     }
 
     /// Follows a node and its children.
-    pub fn watch_children(&self, path: &str) -> Result<Watch> {
+    pub fn watch_children(&self, path: impl AsRef<str>) -> Result<Watch> {
         self.watch_to_depth(path, 1)
     }
 
     /// Follows a node and everything below it.
-    pub fn watch_tree(&self, path: &str) -> Result<Watch> {
+    pub fn watch_tree(&self, path: impl AsRef<str>) -> Result<Watch> {
         self.watch_to_depth(path, usize::MAX)
     }
 
     /// Follows a node and `depth` levels below it.
-    pub fn watch_to_depth(&self, path: &str, depth: usize) -> Result<Watch> {
+    pub fn watch_to_depth(&self, path: impl AsRef<str>, depth: usize) -> Result<Watch> {
+        let path = path.as_ref();
         let root = self.config().resolve("watch", path)?;
         let queue = Arc::new(Queue::default());
         let (to_task, messages) = mpsc::unbounded_channel();

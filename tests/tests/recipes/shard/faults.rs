@@ -90,10 +90,10 @@ async fn the_fleet_recovers_from_any_node_that_is_deleted_or_spoilt() -> Result<
     for folder in ["ids", "members", "plans", "owners/1", "spoil"] {
         let old = fleet.shard(1);
         if folder == "spoil" {
-            rig.admin.set(&rig.at("plans/a"), "nonsense").await?;
+            rig.admin.set(rig.at("plans/a"), "nonsense").await?;
         } else {
             let name = &rig.children(&rig.at(folder)).await[0];
-            rig.admin.delete(&rig.at(&format!("{folder}/{name}"))).await?;
+            rig.admin.delete(rig.at(&format!("{folder}/{name}"))).await?;
         }
         soon(old.lost()).await;
         let is_back = async || fleet.owners().len() == 2 && !fleet.shard(1).is_draining();

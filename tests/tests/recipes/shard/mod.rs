@@ -167,7 +167,7 @@ async fn a_grace_runs_out_however_often_the_planner_changes() -> Result<()> {
     a.leave().await?;
     let is_over = async || {
         for name in rig.children(&rig.at("planner")).await {
-            rig.admin.delete(&rig.at(&format!("planner/{name}"))).if_exists().await.unwrap();
+            rig.admin.delete(rig.at(&format!("planner/{name}"))).if_exists().await.unwrap();
         }
         // Each planner lasts for less than the grace.
         !is_pending(fleet.until(&[("b", 2)])).await
@@ -210,9 +210,9 @@ async fn the_count_changes_only_on_request_and_when_all_work_has_stopped() -> Re
     assert_eq!(kind(new.change_count().await), ErrorKind::Conflict);
     old.change_count().await?;
 
-    rig.admin.set(&rig.at("count"), "3").await?;
+    rig.admin.set(rig.at("count"), "3").await?;
     assert_eq!(kind(fleet.join(new.clone(), "b").ended().await), ErrorKind::Conflict);
-    rig.admin.set(&rig.at("count"), "4").await?;
+    rig.admin.set(rig.at("count"), "4").await?;
 
     a.begin_to_leave();
     rig.until_children(&rig.at("members"), 0).await?;

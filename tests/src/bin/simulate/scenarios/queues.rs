@@ -133,7 +133,7 @@ impl<K: Kind> Handle<K> {
         }
         // If this were applied twice, the second time would be refused, and that fails the run.
         let outcome = if choice < 8 && worker.run.has_new_servers() {
-            delivery.ack_with(Transaction::new().create(&format!("/done-{number}"), "")).await
+            delivery.ack_with(Transaction::new().create(format!("/done-{number}"), "")).await
         } else {
             delivery.ack().await
         };
