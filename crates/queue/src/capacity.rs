@@ -21,17 +21,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LAST_NUMBER: u32 = (1 << 31) - (1 << 24);
 
 pub(crate) struct Capacity {
-    /// How many more items may be put without a count, and until when.
-    allowance: Mutex<(usize, Instant)>,
+    /// How many more items may be put without a count, until when, and under which capacity, since clones of a
+    /// handle may have different ones.
+    allowance: Mutex<(usize, Instant, usize)>,
     in_flight: Semaphore,
-    /// Only the first of the puts that wait for room asks the server.
-    line: Mutex<()>,
 }
 
 impl Capacity {
     pub(crate) fn new() -> Self {
         let in_flight = Semaphore::new(PUTS_IN_FLIGHT as usize);
-        Self { allowance: Mutex::default(), in_flight, line: Mutex::default() }
+        Self { allowance: Mutex::default(), in_flight }
     }
 }
 
@@ -53,7 +52,7 @@ impl Engine {
         }
         // A watch would send the whole listing, at its longest, for each item that leaves.
         let poll = async {
-            let _first = self.capacity.line.lock().await;
+            let _first = self.waiting_puts.lock().await;
             let mut pauses = recipe::backoff(&self.client, FIRST_PAUSE, LONGEST_PAUSE);
             loop {
                 if let Some(permit) = self.try_admit(items).await? {
@@ -72,9 +71,10 @@ impl Engine {
     }
 
     async fn try_admit(&self, items: usize) -> Result<Option<SemaphorePermit<'_>>> {
-        let Capacity { allowance, in_flight, .. } = &self.capacity;
+        let Capacity { allowance, in_flight, .. } = &*self.capacity;
         let mut allowance = allowance.lock().await;
-        if allowance.0 >= items && self.now() < allowance.1 {
+        let capacity = self.settings.capacity();
+        if allowance.0 >= items && self.now() < allowance.1 && allowance.2 == capacity {
             allowance.0 -= items;
         } else {
             // The count must include this handle's own puts.
@@ -86,8 +86,8 @@ impl Engine {
                     error.because("it is out of sequence numbers; drain it and delete its path")
                 );
             }
-            let room = self.settings.capacity().checked_sub(length(folder) + items);
-            *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, self.now() + COUNT_LASTS);
+            let room = capacity.checked_sub(length(folder) + items);
+            *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, self.now() + COUNT_LASTS, capacity);
             if room.is_none() {
                 return Ok(None);
             }

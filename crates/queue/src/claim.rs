@@ -100,7 +100,9 @@ impl Engine {
         self.checked.clone()?;
         let acked_at = lock(&self.ahead).acked_at.take();
         lock(&self.ahead).is_looping = acked_at.is_some_and(|at| self.now() - at < PROMPTLY);
-        if let Some(claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
+        if let Some(mut claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
+            // A clone may have claimed it, and it is the taker's settings that count.
+            claim.pick.engine = Arc::clone(self);
             return Ok(Some(Claim { since: self.now(), ..claim }));
         }
         let search = |session, if_taken| {

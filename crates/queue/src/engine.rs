@@ -1,7 +1,7 @@
-//! What the clones of one queue handle share: its settings, and what it has learnt from the server.
+//! A queue handle's settings, and what it and all its clones have learnt from the server.
 //! Nothing here knows the type of the values.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub(crate) layout: Layout,
     pub(crate) path: String,
     pub(crate) lock_path: String,
+    /// Whether this handle was given another lock path than the clones whose state it shares.
+    pub(crate) has_lock_path_conflict: bool,
     pub(crate) dead_letter_path: String,
     pub(crate) capacity: Option<usize>,
     pub(crate) max_tries: u32,
@@ -33,6 +35,7 @@ impl Settings {
             layout,
             lock_path: format!("{path}-locks"),
             dead_letter_path: format!("{path}-dead"),
+            has_lock_path_conflict: false,
             path,
             capacity: None,
             max_tries: 5,
@@ -77,6 +80,8 @@ impl Settings {
             "the lock path and the dead-letter path must lie outside the queue's own"
         } else if self.lock_path == self.dead_letter_path {
             "the lock path and the dead-letter path must differ"
+        } else if self.has_lock_path_conflict {
+            "a handle and its clones must have one lock path: set it straight after `new`"
         } else if self.capacity == Some(0) {
             "the capacity must be at least 1"
         } else if self.max_tries == 0 {
@@ -88,18 +93,23 @@ impl Settings {
     }
 }
 
+/// The clones of a handle share what is in an `Arc` here, also when their settings differ.
+#[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) client: Client,
     pub(crate) settings: Settings,
     /// Whether the settings make sense. Every call reports it.
     pub(crate) checked: Result<()>,
-    pub(crate) capacity: Capacity,
-    pub(crate) receipts: Receipts,
-    pub(crate) backlog: Mutex<Backlog>,
+    pub(crate) capacity: Arc<Capacity>,
+    /// Only the first of the puts that wait for room asks the server. Each capacity needs its own line, or a put
+    /// that has room would wait behind one that has none.
+    pub(crate) waiting_puts: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) receipts: Arc<Receipts>,
+    pub(crate) backlog: Arc<Mutex<Backlog>>,
     /// Tells waiting takers that `backlog` has changed.
-    pub(crate) changed: Notify,
-    pub(crate) scout: tokio::sync::Mutex<Scout>,
-    pub(crate) ahead: Mutex<Ahead>,
+    pub(crate) changed: Arc<Notify>,
+    pub(crate) scout: Arc<tokio::sync::Mutex<Scout>>,
+    pub(crate) ahead: Arc<Mutex<Ahead>>,
 }
 
 impl Engine {
@@ -107,14 +117,23 @@ impl Engine {
         Self {
             client: client.clone(),
             checked: settings.check(),
-            capacity: Capacity::new(),
-            receipts: Receipts::default(),
-            backlog: Mutex::new(Backlog::new(settings.layout)),
-            changed: Notify::new(),
-            scout: tokio::sync::Mutex::default(),
-            ahead: Mutex::default(),
+            capacity: Arc::new(Capacity::new()),
+            waiting_puts: Arc::default(),
+            receipts: Arc::default(),
+            backlog: Arc::new(Mutex::new(Backlog::new(settings.layout))),
+            changed: Arc::default(),
+            scout: Arc::default(),
+            ahead: Arc::default(),
             settings,
         }
+    }
+
+    /// An engine with other settings, which shares all else with this one.
+    pub(crate) fn with_settings(&self, settings: Settings) -> Self {
+        let is_same_line = settings.capacity() == self.settings.capacity();
+        let waiting_puts =
+            if is_same_line { Arc::clone(&self.waiting_puts) } else { Arc::default() };
+        Self { checked: settings.check(), settings, waiting_puts, ..self.clone() }
     }
 
     pub(crate) fn now(&self) -> Instant {

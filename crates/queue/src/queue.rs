@@ -20,8 +20,9 @@ use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put
 /// `json` feature.
 ///
 /// Keep the handle, and clone it into tasks: clones share what they know of the backlog, while a new
-/// handle has to list it again. Making one sends nothing, and options that make no sense are reported by
-/// each call as [`InvalidInput`](ErrorKind::InvalidInput).
+/// handle has to list it again. An option that is set on a clone applies to that clone alone, and it goes on sharing.
+/// Making a handle sends nothing, and options that make no sense are reported by each call as
+/// [`InvalidInput`](ErrorKind::InvalidInput).
 #[doc(alias = "DistributedQueue", alias = "QueueBuilder")]
 pub struct Queue<T, K = Fifo> {
     pub(crate) engine: Arc<Engine>,
@@ -53,9 +54,22 @@ impl<T, K: Kind> Queue<T, K> {
 
     /// Where consumers claim items. The default is `<path>-locks`. All consumers of a queue, in any
     /// language, must use the same one, and no other queue may. Producers keep receipts there.
+    ///
+    /// Set it before you clone or use the handle. Clones share what they know of the claims, so one that is given
+    /// another lock path fails each call with [`InvalidInput`](ErrorKind::InvalidInput).
     #[must_use]
     pub fn lock_path(self, path: impl AsRef<str>) -> Self {
-        self.with(|settings| settings.lock_path = path.as_ref().to_owned())
+        let is_shared =
+            Arc::strong_count(&self.engine) > 1 || Arc::strong_count(&self.engine.backlog) > 1;
+        let (mut settings, path) = (self.engine.settings.clone(), path.as_ref());
+        settings.has_lock_path_conflict |= is_shared && settings.lock_path != path;
+        settings.lock_path = path.to_owned();
+        if is_shared {
+            self.with(|old| *old = settings)
+        } else {
+            // What it may have learnt of the claims at the old path no longer applies.
+            Self::of(&self.engine.client, settings)
+        }
     }
 
     /// Where failed items end up. The default is `<path>-dead`.
@@ -89,7 +103,7 @@ impl<T, K: Kind> Queue<T, K> {
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = self.engine.settings.clone();
         change(&mut settings);
-        Self::of(&self.engine.client, settings)
+        Self { engine: Arc::new(self.engine.with_settings(settings)), types: PhantomData }
     }
 
     fn of(client: &Client, settings: Settings) -> Self {

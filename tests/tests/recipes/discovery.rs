@@ -230,3 +230,15 @@ async fn a_pick_is_as_new_as_the_cache() -> Result<()> {
     assert_eq!((provider.pick(), sticky.pick()), (None, None));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_providers_clone_with_other_options_shares_its_failures() -> Result<()> {
+    let rig = Rig::new().await?;
+    let registry = ServiceRegistry::new(&rig.admin, &rig.path);
+    let _both = (registry.register(instance(1)).await?, registry.register(instance(2)).await?);
+    let provider = registry.provider("api").await?;
+    let wary = provider.clone().set_aside_after(1, Duration::from_secs(60));
+    provider.report_failure(&instance(1));
+    assert_eq!((picks(&provider, 2), picks(&wary, 2)), (vec![1, 2], vec![2]));
+    Ok(())
+}

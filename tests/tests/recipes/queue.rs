@@ -343,3 +343,25 @@ async fn a_simulation_says_what_time_it_is_and_can_start_at_the_present() -> Res
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_clone_with_other_options_obeys_them_and_shares_the_backlog() -> Result<()> {
+    let rig = Rig::new().await?;
+    let queue = Queue::<String>::new(&rig.admin, rig.at("jobs"));
+    fill(&rig, &queue, 3).await?;
+    let strict = queue.clone().max_tries(1).capacity(3);
+    assert_eq!(kind(strict.put("more").unless_full().await), ErrorKind::Full);
+    queue.take().await?.ack().await?;
+
+    // A handle that listed the queue again would find this first.
+    let first = rig.at("jobs/queue-0000000000");
+    rig.admin.create(&first, rig.admin.get(rig.at("jobs/queue-0000000001")).await?.value).await?;
+    let delivery = strict.take().await?;
+    assert_eq!(delivery.item().name, "queue-0000000001");
+    assert_eq!(delivery.fail("why").await?, Failed::DeadLetter);
+    assert!(matches!(queue.take().await?.fail("why").await?, Failed::Retry { .. }));
+
+    let stray = queue.clone().lock_path(rig.at("elsewhere")).max_tries(2);
+    assert_eq!(kind(stray.try_take().await), ErrorKind::InvalidInput);
+    Ok(())
+}
