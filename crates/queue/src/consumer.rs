@@ -150,6 +150,7 @@ where
             return Err(Error::new(ErrorKind::HoldLost, "handle", claim.path()).caused_by(reason));
         }
         WorkEnd::Failed(error) => with_causes(&error),
+        WorkEnd::Panicked(message) => format!("the handler panicked: {message}"),
         end => end.to_string(),
     };
     claim.fail(reason, false).await.map(drop)

@@ -244,8 +244,8 @@ async fn a_job_that_fails_or_panics_is_reported_and_does_not_spin() -> Result<()
         done = eventually("five terms have ended", async || ends.lock().unwrap().len() >= 5) => done?,
     }
     let ends = ends.lock().unwrap();
-    assert_eq!(ends[0].0, "the job failed: disk full");
-    assert!(ends[1].0.starts_with("the job panicked") && ends[1].0.contains("on purpose"));
+    assert_eq!(ends[0].0, "the work failed: disk full");
+    assert!(ends[1].0.starts_with("the work panicked") && ends[1].0.contains("on purpose"));
     assert!(ends[3].1 - ends[0].1 >= Duration::from_millis(100 + 200 + 400));
     assert!(ends[4].1 - ends[2].1 >= Duration::from_millis(400 + 100));
     Ok(())

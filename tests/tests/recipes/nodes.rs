@@ -224,7 +224,7 @@ async fn a_recursive_delete_names_the_node_that_stops_it() -> Result<()> {
 #[tokio::test]
 async fn an_update_fails_with_the_callers_own_error_and_writes_nothing() -> Result<()> {
     let rig = Rig::new().await?;
-    rig.admin.create(&rig.at("n"), "many").await?;
+    rig.admin.create(&rig.at("n"), "many").with_parents().await?;
     let double =
         |n: Option<String>| anyhow::Ok((n.unwrap_or_default().parse::<u8>()? * 2).to_string());
     assert!(

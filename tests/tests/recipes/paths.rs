@@ -73,7 +73,7 @@ macro_rules! use_everywhere {
 async fn a_path_may_be_a_str_a_string_or_a_reference_to_one() -> Result<()> {
     let rig = Rig::new().await?;
     let path = rig.at("node");
-    rig.admin.create(&path, "found").await?;
+    rig.admin.create(&path, "found").with_parents().await?;
     assert_eq!(use_everywhere!(&rig.admin, path.as_str()), "found");
     assert_eq!(use_everywhere!(&rig.admin, path.clone()), "found");
     assert_eq!(use_everywhere!(&rig.admin, &path), "found");
