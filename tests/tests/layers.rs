@@ -8,9 +8,7 @@ const LAYERS: [&str; 8] =
     ["types", "telemetry", "transport", "session", "client", "watch", "hold", "recipe"];
 
 /// The folders among whose files no import may lead back to where it began.
-const WITHOUT_CIRCLES: &[&str] = &["core/src/session", "queue/src", "cli/src"];
-/// An import that is let through: `Queue::consumer` makes a `Consumer`, which holds a `Queue`.
-const EXCUSED: (&str, &str) = ("queue/src/queue.rs", "queue/src/consumer.rs");
+const WITHOUT_CIRCLES: &[&str] = &["core/src/session", "lock/src", "queue/src", "cli/src"];
 
 fn crates() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("crates")
@@ -55,9 +53,7 @@ fn no_files_import_each_other_in_a_circle() {
         for file in sources(&crates().join(folder)) {
             let mut imports: Vec<_> =
                 paths(&file).iter().filter_map(|path| resolve(&file, path)).collect();
-            imports.retain(|to| {
-                *to != file && !(file.ends_with(EXCUSED.0) && to.ends_with(EXCUSED.1))
-            });
+            imports.retain(|to| *to != file);
             graph.insert(file, imports);
         }
         assert!(graph.values().flatten().count() > graph.len(), "too few imports in {folder}");

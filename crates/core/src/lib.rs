@@ -31,6 +31,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The `Json` codec |
+//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token |
 //! | `gzip` | The `Gzip` codec, and a client that compresses everything |
 //! | `tls` | TLS and mutual TLS |
 //! | `sasl` | SASL DIGEST-MD5 |
@@ -86,7 +87,10 @@ pub mod internal {
 
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, Create, Delete, Set, Subtree, SubtreeNode, Transaction};
-pub use hold::{Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared};
+pub use hold::{
+    Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared, WorkEnd, WorkError,
+    WorkOutput,
+};
 #[cfg(feature = "tls")]
 #[doc(inline)]
 pub use transport::Tls;

@@ -31,7 +31,7 @@ pub(crate) struct Joined {
 }
 
 impl Line {
-    pub(crate) fn new(client: &Client, path: String, kind: Kind) -> Self {
+    pub(crate) fn new(client: &Client, path: &str, kind: Kind) -> Self {
         let identity = client.identity().into();
         Self { client: client.clone(), path: path.into(), kind, identity }
     }

@@ -54,13 +54,14 @@ pub struct MultiLock {
 
 impl MultiLock {
     /// The mutexes at `paths`, of which there must be at least one. Repeats count once.
-    pub fn new(client: &Client, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let paths: BTreeSet<String> = paths.into_iter().map(Into::into).collect();
+    pub fn new(client: &Client, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let paths: BTreeSet<String> =
+            paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
         Self {
             client: client.clone(),
             name: Vec::from_iter(paths.iter().map(String::as_str)).join("\0").into(),
             lines: Arc::new(
-                paths.into_iter().map(|path| Line::new(client, path, Kind::Mutex)).collect(),
+                paths.iter().map(|path| Line::new(client, path, Kind::Mutex)).collect(),
             ),
         }
     }

@@ -47,9 +47,9 @@ pub struct Mutex {
 
 impl Mutex {
     /// The mutex at `path`. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
         Self {
-            line: Line::new(client, path.into(), Kind::Mutex),
+            line: Line::new(client, path.as_ref(), Kind::Mutex),
             options: HoldOptions::new("mutex"),
         }
     }

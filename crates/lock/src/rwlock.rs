@@ -51,9 +51,9 @@ struct Readers(Line);
 
 impl RwLock {
     /// The lock at `path`. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        let path = path.into();
-        let line = Line::new(client, path.clone(), Kind::Write);
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        let path = path.as_ref();
+        let line = Line::new(client, path, Kind::Write);
         let writers = Mutex { line, options: HoldOptions::new("write_lock") };
         Self { readers: Readers(Line::new(client, path, Kind::Read)), writers }
     }

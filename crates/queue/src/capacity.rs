@@ -22,17 +22,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LAST_NUMBER: u32 = (1 << 31) - (1 << 24);
 
 pub(crate) struct Capacity {
-    /// How many more items may be put without a count, and until when.
-    allowance: Mutex<(usize, Instant)>,
+    /// How many more items may be put without a count, until when, and under which capacity, since clones of a
+    /// handle may have different ones.
+    allowance: Mutex<(usize, Instant, usize)>,
     in_flight: Semaphore,
-    /// Only the first of the puts that wait for room asks the server.
-    line: Mutex<()>,
 }
 
 impl Capacity {
     pub(crate) fn new() -> Self {
         let in_flight = Semaphore::new(PUTS_IN_FLIGHT as usize);
-        Self { allowance: Mutex::default(), in_flight, line: Mutex::default() }
+        Self { allowance: Mutex::default(), in_flight }
     }
 
     /// Waits for room for this many items. The caller keeps the permit until they are stored.
@@ -40,6 +39,7 @@ impl Capacity {
         &self,
         client: &Client,
         settings: &Settings,
+        line: &Mutex<()>,
         items: usize,
         patience: Duration,
     ) -> Result<SemaphorePermit<'_>> {
@@ -54,7 +54,7 @@ impl Capacity {
         }
         // A watch would send the whole listing, at its longest, for each item that leaves.
         let poll = async {
-            let _first = self.line.lock().await;
+            let _first = line.lock().await;
             let mut pauses = recipe::backoff(client, FIRST_PAUSE, LONGEST_PAUSE);
             loop {
                 if let Some(permit) = self.try_admit(client, settings, items).await? {
@@ -80,7 +80,8 @@ impl Capacity {
     ) -> Result<Option<SemaphorePermit<'_>>> {
         let Self { allowance, in_flight, .. } = self;
         let mut allowance = allowance.lock().await;
-        if allowance.0 >= items && recipe::now(client) < allowance.1 {
+        let capacity = settings.capacity();
+        if allowance.0 >= items && recipe::now(client) < allowance.1 && allowance.2 == capacity {
             allowance.0 -= items;
         } else {
             // The count must include this handle's own puts.
@@ -92,8 +93,9 @@ impl Capacity {
                     error.because("it is out of sequence numbers; drain it and delete its path")
                 );
             }
-            let room = settings.capacity().checked_sub(length(folder) + items);
-            *allowance = (room.unwrap_or(0) / SHARE_OF_ROOM, recipe::now(client) + COUNT_LASTS);
+            let room = capacity.checked_sub(length(folder) + items);
+            *allowance =
+                (room.unwrap_or(0) / SHARE_OF_ROOM, recipe::now(client) + COUNT_LASTS, capacity);
             if room.is_none() {
                 return Ok(None);
             }

@@ -35,7 +35,9 @@ impl Engine {
         let acked_at = lock(&self.prefetch).acked_at.take();
         lock(&self.prefetch).is_looping =
             acked_at.is_some_and(|at| self.now() - at < LONGEST_GAP_IN_LOOP);
-        if let Some(claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
+        if let Some(mut claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
+            // A clone may have claimed it, and it is the taker's settings that count.
+            claim.pick.engine = Arc::clone(self);
             return Ok(Some(Claim { since: self.now(), ..claim }));
         }
         let search = |session, if_taken| {

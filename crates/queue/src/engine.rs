@@ -1,4 +1,4 @@
-//! What the clones of one queue handle share: its settings, and what it has learnt from the server.
+//! A queue handle's settings, and what it and all its clones have learnt from the server.
 //! Nothing here knows the type of the values.
 //!
 //! A [`Claim`] is defined here too, as each holds the other: a claim reports to its engine when it ends, and
@@ -23,18 +23,23 @@ use crate::settings::Settings;
 /// How long a handle passes over an item that it may not or cannot handle, so as to get to the others.
 const PASS_OVER_MILLIS: i64 = 60_000;
 
+/// The clones of a handle share what is in an `Arc` here, also when their settings differ.
+#[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) client: Client,
     pub(crate) settings: Settings,
     /// Whether the settings make sense. Every call reports it.
     pub(crate) checked: Result<()>,
-    pub(crate) capacity: Capacity,
-    pub(crate) receipts: Receipts,
-    pub(crate) backlog: Mutex<Backlog>,
+    pub(crate) capacity: Arc<Capacity>,
+    /// Only the first of the puts that wait for room asks the server. Each capacity needs its own line, or a put
+    /// that has room would wait behind one that has none.
+    pub(crate) waiting_puts: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) receipts: Arc<Receipts>,
+    pub(crate) backlog: Arc<Mutex<Backlog>>,
     /// Tells waiting takers that `backlog` has changed.
-    pub(crate) changed: Notify,
-    pub(crate) listings: tokio::sync::Mutex<Listings>,
-    pub(crate) prefetch: Mutex<Prefetch>,
+    pub(crate) changed: Arc<Notify>,
+    pub(crate) listings: Arc<tokio::sync::Mutex<Listings>>,
+    pub(crate) prefetch: Arc<Mutex<Prefetch>>,
 }
 
 pub(crate) type Watch = Shared<Trigger>;
@@ -89,14 +94,23 @@ impl Engine {
         Self {
             client: client.clone(),
             checked: settings.check(),
-            capacity: Capacity::new(),
-            receipts: Receipts::default(),
-            backlog: Mutex::new(Backlog::new(settings.layout)),
-            changed: Notify::new(),
-            listings: tokio::sync::Mutex::default(),
-            prefetch: Mutex::default(),
+            capacity: Arc::new(Capacity::new()),
+            waiting_puts: Arc::default(),
+            receipts: Arc::default(),
+            backlog: Arc::new(Mutex::new(Backlog::new(settings.layout))),
+            changed: Arc::default(),
+            listings: Arc::default(),
+            prefetch: Arc::default(),
             settings,
         }
+    }
+
+    /// An engine with other settings, which shares all else with this one.
+    pub(crate) fn with_settings(&self, settings: Settings) -> Self {
+        let is_same_line = settings.capacity() == self.settings.capacity();
+        let waiting_puts =
+            if is_same_line { Arc::clone(&self.waiting_puts) } else { Arc::default() };
+        Self { checked: settings.check(), settings, waiting_puts, ..self.clone() }
     }
 
     pub(crate) fn now(&self) -> Instant {

@@ -240,7 +240,7 @@ async fn remove_orphaned_notes(engine: &Engine, session: &Session, items: &[Stri
     }
     for name in orphans {
         if client.exists(&engine.settings.item(&name)).await?.is_none() {
-            client.delete(&path::join(&folder, &name)).if_exists().idempotent().await?;
+            client.delete(path::join(&folder, &name)).if_exists().idempotent().await?;
         }
     }
     Ok(())

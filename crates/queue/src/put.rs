@@ -107,7 +107,9 @@ impl fmt::Debug for Put {
 
 impl Engine {
     async fn admit(&self, items: &[NewItem], patience: Duration) -> Result<SemaphorePermit<'_>> {
-        self.capacity.admit(&self.client, &self.settings, items.len(), patience).await
+        self.capacity
+            .admit(&self.client, &self.settings, &self.waiting_puts, items.len(), patience)
+            .await
     }
 
     /// An outage can strike any step of a put, and which one is of no use to the caller. A refusal keeps

@@ -8,12 +8,11 @@ use std::time::{Duration, SystemTime};
 use zk_recipes_core::recipe::{unless, unless_unreachable, within};
 use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result, Transaction};
 
-use crate::consumer::concerns_one_item;
 use crate::engine::Engine;
 use crate::folder::{ensure, length};
 use crate::layout::{self, Key, LONGEST_ID, due_millis, since_1970};
 use crate::settings::Settings;
-use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put, Simple};
+use crate::{ById, ByPriority, Delayed, Delivery, Fifo, Item, Kind, Put, Simple};
 
 /// A queue of `T`s, first in, first out unless `K` says otherwise. The [crate's page](crate) has an
 /// example, and says what it promises.
@@ -22,8 +21,9 @@ use crate::{ById, ByPriority, Consumer, Delayed, Delivery, Fifo, Item, Kind, Put
 /// `json` feature.
 ///
 /// Keep the handle, and clone it into tasks: clones share what they know of the backlog, while a new
-/// handle has to list it again. Making one sends nothing, and options that make no sense are reported by
-/// each call as [`InvalidInput`](ErrorKind::InvalidInput).
+/// handle has to list it again. An option that is set on a clone applies to that clone alone, and it goes on sharing.
+/// Making a handle sends nothing, and options that make no sense are reported by each call as
+/// [`InvalidInput`](ErrorKind::InvalidInput).
 #[doc(alias = "DistributedQueue", alias = "QueueBuilder")]
 pub struct Queue<T, K = Fifo> {
     pub(crate) engine: Arc<Engine>,
@@ -49,21 +49,34 @@ pub type SimpleQueue<T> = Queue<T, Simple>;
 /// # Options
 impl<T, K: Kind> Queue<T, K> {
     /// The queue whose items are the children of `path`.
-    pub fn new(client: &Client, path: impl Into<String>) -> Self {
-        Self::of(client, Settings::new(K::LAYOUT, path.into()))
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
+        Self::of(client, Settings::new(K::LAYOUT, path.as_ref().to_owned()))
     }
 
     /// Where consumers claim items. The default is `<path>-locks`. All consumers of a queue, in any
     /// language, must use the same one, and no other queue may. Producers keep receipts there.
+    ///
+    /// Set it before you clone or use the handle. Clones share what they know of the claims, so one that is given
+    /// another lock path fails each call with [`InvalidInput`](ErrorKind::InvalidInput).
     #[must_use]
-    pub fn lock_path(self, path: impl Into<String>) -> Self {
-        self.with(|settings| settings.lock_path = path.into())
+    pub fn lock_path(self, path: impl AsRef<str>) -> Self {
+        let is_shared =
+            Arc::strong_count(&self.engine) > 1 || Arc::strong_count(&self.engine.backlog) > 1;
+        let (mut settings, path) = (self.engine.settings.clone(), path.as_ref());
+        settings.has_lock_path_conflict |= is_shared && settings.lock_path != path;
+        settings.lock_path = path.to_owned();
+        if is_shared {
+            self.with(|old| *old = settings)
+        } else {
+            // What it may have learnt of the claims at the old path no longer applies.
+            Self::of(&self.engine.client, settings)
+        }
     }
 
     /// Where failed items end up. The default is `<path>-dead`.
     #[must_use]
-    pub fn dead_letter_path(self, path: impl Into<String>) -> Self {
-        self.with(|settings| settings.dead_letter_path = path.into())
+    pub fn dead_letter_path(self, path: impl AsRef<str>) -> Self {
+        self.with(|settings| settings.dead_letter_path = path.as_ref().to_owned())
     }
 
     /// The length at which puts wait. Producers that race for the last places can each get one.
@@ -91,7 +104,7 @@ impl<T, K: Kind> Queue<T, K> {
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = self.engine.settings.clone();
         change(&mut settings);
-        Self::of(&self.engine.client, settings)
+        Self { engine: Arc::new(self.engine.with_settings(settings)), types: PhantomData }
     }
 
     fn of(client: &Client, settings: Settings) -> Self {
@@ -208,11 +221,6 @@ impl<T: Decode, K: Kind> Queue<T, K> {
             }
         }
         Ok(None)
-    }
-
-    /// A loop that runs a handler on each item.
-    pub fn consumer(&self) -> Consumer<T, K> {
-        Consumer::new(self.clone())
     }
 
     async fn next(&self, is_patient: bool) -> Result<Option<Delivery<T>>> {
@@ -371,4 +379,9 @@ impl<T, K> fmt::Debug for Queue<T, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Queue").field(&self.engine.settings).finish()
     }
+}
+
+pub(crate) fn concerns_one_item(error: &Error) -> bool {
+    use ErrorKind::{HoldLost, NoNode, OutcomeUnknown, SessionLost, TooLarge};
+    matches!(error.kind(), HoldLost | NoNode | OutcomeUnknown | SessionLost | TooLarge)
 }

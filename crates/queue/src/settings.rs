@@ -11,6 +11,8 @@ pub(crate) struct Settings {
     pub(crate) layout: Layout,
     pub(crate) path: String,
     pub(crate) lock_path: String,
+    /// Whether this handle was given another lock path than the clones whose state it shares.
+    pub(crate) has_lock_path_conflict: bool,
     pub(crate) dead_letter_path: String,
     pub(crate) capacity: Option<usize>,
     pub(crate) max_tries: u32,
@@ -25,6 +27,7 @@ impl Settings {
             lock_path: format!("{path}-locks"),
             dead_letter_path: format!("{path}-dead"),
             path,
+            has_lock_path_conflict: false,
             capacity: None,
             max_tries: 5,
             first_pause: Duration::from_secs(1),
@@ -68,6 +71,8 @@ impl Settings {
             "the lock path and the dead-letter path must lie outside the queue's own"
         } else if self.lock_path == self.dead_letter_path {
             "the lock path and the dead-letter path must differ"
+        } else if self.has_lock_path_conflict {
+            "a handle and its clones must have one lock path: set it straight after `new`"
         } else if self.capacity == Some(0) {
             "the capacity must be at least 1"
         } else if self.max_tries == 0 {

@@ -68,8 +68,7 @@
 //!                 let greeting = greeting.get().ok_or("no greeting is set")?;
 //!                 println!("{greeting}, {}", job.value);
 //!                 Ok::<_, &str>(()) // after an error, the job comes back later
-//!             }).await?;
-//!             Ok(())
+//!             }).await
 //!         }
 //!     }).await
 //! }
@@ -99,6 +98,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The [`Json`] codec |
+//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token |
 //! | `gzip` | The [`Gzip`] codec, and a client that compresses everything |
 //! | `tls`, `sasl` | [`Tls`], and SASL DIGEST-MD5 [`Credentials`] |
 //! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library |

@@ -130,7 +130,7 @@ async fn both_elections_pass_between_the_languages() -> Result<()> {
             let task = tokio::spawn(async move {
                 let lead = async |_term| {
                     elected.send_replace(true);
-                    pending::<Result<(), zk_recipes::leader::JobError>>().await
+                    pending::<Result<(), zk_recipes::leader::WorkError>>().await
                 };
                 if kind == "latch" {
                     lead(LeaderLatch::new(&client, path, "rust-é").join()?.leadership().await?)
@@ -197,7 +197,7 @@ async fn services_and_members_see_each_other() -> Result<()> {
     java.ask(format!("create-null {path}/null")).await?;
     let cache: TreeCache = TreeCache::new(&rig.admin, path)?;
     cache.ready().await?;
-    assert!(cache.get(&format!("{path}/null")).unwrap().is_empty());
+    assert!(cache.get(format!("{path}/null")).unwrap().is_empty());
     Ok(())
 }
 

@@ -27,7 +27,8 @@ impl<S: Scope> Client<S> {
     ///
     /// [`NodeExists`](ErrorKind::NodeExists), [`NoNode`](ErrorKind::NoNode) for a missing parent,
     /// [`TooLarge`](ErrorKind::TooLarge), or [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
-    pub fn create(&self, path: &str, value: impl Encode) -> Create<S> {
+    pub fn create(&self, path: impl AsRef<str>, value: impl Encode) -> Create<S> {
+        let path = path.as_ref();
         Create {
             client: self.clone(),
             path: path.to_owned(),

@@ -56,10 +56,10 @@ pub struct Semaphore {
 
 impl Semaphore {
     /// The semaphore at `path`, with `limit` permits. Nothing is sent or checked until it is used.
-    pub fn new(client: &Client, path: impl Into<String>, limit: usize) -> Self {
-        let path = path.into();
-        let gate = Line::new(client, path::join(&path, "locks"), Kind::Mutex);
-        let folder = path::join(&path, "leases").into();
+    pub fn new(client: &Client, path: impl AsRef<str>, limit: usize) -> Self {
+        let path = path.as_ref();
+        let gate = Line::new(client, &path::join(path, "locks"), Kind::Mutex);
+        let folder = path::join(path, "leases").into();
         Self { pool: Pool { path: path.into(), folder, gate, limit: Limit::Fixed(limit) } }
     }
 
@@ -74,10 +74,10 @@ impl Semaphore {
     #[doc(alias = "SharedCountReader")]
     pub fn with_shared_limit(
         client: &Client,
-        path: impl Into<String>,
-        count_path: impl Into<String>,
+        path: impl AsRef<str>,
+        count_path: impl AsRef<str>,
     ) -> Self {
-        let limit = Limit::Shared(count_path.into().into());
+        let limit = Limit::Shared(count_path.as_ref().into());
         Self { pool: Pool { limit, ..Self::new(client, path, 0).pool } }
     }
 
@@ -121,7 +121,7 @@ impl Semaphore {
 
     /// The [contenders](Self::contenders) of the semaphore at `path`, for a process that only
     /// looks and does not know the limit.
-    pub async fn contenders_at(client: &Client, path: impl Into<String>) -> Result<Vec<Contender>> {
+    pub async fn contenders_at(client: &Client, path: impl AsRef<str>) -> Result<Vec<Contender>> {
         Self::new(client, path, 0).contenders().await
     }
 
