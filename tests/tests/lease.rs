@@ -145,7 +145,7 @@ async fn an_idle_holder_sends_few_writes_and_a_client_that_has_released_sends_no
     let rig = Rig::new().await?;
     let (holder, holders_link) = rig.proxied_with(DEFAULT_SESSION).await?;
     let (bystander, bystanders_link) = rig.proxied_with(DEFAULT_SESSION).await?;
-    rig.admin.create(&rig.at("released"), "").with_parents().await?;
+    rig.admin.create(rig.at("released"), "").with_parents().await?;
     let cache: NodeCache = NodeCache::new(&bystander, &rig.path)?;
     cache.ready().await?;
     Mutex::new(&bystander, rig.at("released")).lock().await?.release().await?;

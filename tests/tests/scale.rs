@@ -37,7 +37,7 @@ impl Bed {
         at_once: usize,
     ) -> Result<()> {
         let writes =
-            nodes.map(|n| self.admin.create(&path(n), data).with_parents().or_set().into_future());
+            nodes.map(|n| self.admin.create(path(n), data).with_parents().or_set().into_future());
         Ok(stream::iter(writes).buffer_unordered(at_once).map_ok(drop).try_collect().await?)
     }
 

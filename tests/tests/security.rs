@@ -27,7 +27,7 @@ fn builder(hosts: String) -> ClientBuilder {
 /// The client can use its own node on each of its connections, after a reconnect and on a new session.
 async fn keeps_its_identity(builder: ClientBuilder, proxy: &Proxy) -> Result<String> {
     let client = soon(builder.connect()).await?;
-    let (path, mut states) = (client.create(&unique_path(), "private").await?, client.states());
+    let (path, mut states) = (client.create(unique_path(), "private").await?, client.states());
     let cache = NodeCache::<String>::new(&client, &path)?;
     for outage in [ConnectionState::Suspended, ConnectionState::Lost] {
         proxy.cut();

@@ -58,7 +58,7 @@ impl Round {
     pub(crate) async fn announce(&self, session: &Session, members: &[String]) -> Result<()> {
         let lowest = members.iter().min().filter(|_| members.iter().all(|name| ends_cleanly(name)));
         let data = lowest.map(|name| format!("{LOWEST_LABEL}{name}")).unwrap_or_default();
-        let created = session.client().create(&self.node(READY), data).await;
+        let created = session.client().create(self.node(READY), data).await;
         unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::NodeExists, created)).map(drop)
     }
 

@@ -110,7 +110,7 @@ impl Bed {
     }
 
     pub async fn new_node(&self) -> Result<String> {
-        Ok(self.admin.create(&unique_path(), DATA).await?)
+        Ok(self.admin.create(unique_path(), DATA).await?)
     }
 
     /// A new tree with this many leaves.

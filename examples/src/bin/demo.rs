@@ -82,7 +82,7 @@ async fn direct() -> Result<()> {
 
 async fn stage(client: &Client) -> Result<()> {
     for number in 1..=ORDERS {
-        client.create(&format!("/orders/{number}"), "").with_parents().await?;
+        client.create(format!("/orders/{number}"), "").with_parents().await?;
     }
     let server = client.health().server.context("not connected")?;
     let link = link_to(&server).await?;

@@ -20,7 +20,7 @@ async fn main() -> Result<()> {
     let hosts = hosts().await?;
     let router = Client::connect(&hosts).await?;
     for index in 0..SHARDS {
-        router.create(&format!("{OFFSETS}/{index}"), "0").with_parents().or_set().await?;
+        router.create(format!("{OFFSETS}/{index}"), "0").with_parents().or_set().await?;
     }
     let owners = ShardObserver::new(&router, PATH).follow()?;
 

@@ -41,7 +41,7 @@ async fn the_promises_hold_under_chaos() -> Result<()> {
     let (mut random, mut cluster) = (fastrand::Rng::with_seed(seed), Cluster::start().await?);
     let admin = Client::connect(cluster.ensemble.connect_string()).await?;
     for resource in fenced() {
-        admin.create(&format!("/ledger/{resource}"), "").with_parents().await?;
+        admin.create(format!("/ledger/{resource}"), "").with_parents().await?;
     }
     for index in 0..WORKERS {
         cluster.add_worker(format!("worker-{index}"), random.u64(..))?;

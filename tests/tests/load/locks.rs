@@ -117,24 +117,46 @@ async fn ten_thousand_tasks_take_one_lock_in_turn_with_rising_tokens() -> Result
     Ok(())
 }
 
-/// The grants that 500 looping tasks get in a second.
-async fn grants_in_a_second(is_semaphore: bool, patience: Duration) -> Result<usize> {
+#[derive(Clone, Copy, Debug)]
+enum Wanted {
+    Mutex,
+    Permit,
+    ThreeMutexes,
+}
+
+async fn take(
+    client: &Client,
+    wanted: Wanted,
+    identity: &str,
+    limit: Duration,
+) -> zk_recipes::Result<Box<dyn Send>> {
+    Ok(match wanted {
+        Wanted::Mutex => {
+            Box::new(Mutex::new(client, "/lock").with_identity(identity).lock_timeout(limit).await?)
+        }
+        Wanted::Permit => {
+            let semaphore = Semaphore::new(client, "/lock", 1).with_identity(identity);
+            Box::new(semaphore.acquire_timeout(1, limit).await?)
+        }
+        Wanted::ThreeMutexes => {
+            let all =
+                MultiLock::new(client, ["/lock", "/second", "/third"]).with_identity(identity);
+            Box::new(all.lock_timeout(limit).await?)
+        }
+    })
+}
+
+/// The grants that 1,000 looping tasks get in a second, if they have this many `identities` among them.
+async fn grants_in_a_second(wanted: Wanted, identities: u32, patience: Duration) -> Result<usize> {
     let sim = Simulation::start()?;
     let ((_, client), (_, rival)) = (connect(&sim, "busy").await?, connect(&sim, "rival").await?);
-    let take = async move |client: &Client, limit| match is_semaphore {
-        true => Semaphore::new(client, "/lock", 1)
-            .acquire_timeout(1, limit)
-            .await
-            .map(|it| Box::new(it) as Box<dyn Send>),
-        false => Mutex::new(client, "/lock").lock_timeout(limit).await.map(|it| Box::new(it) as _),
-    };
     let (grants, mut tasks) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
-    for task in 0..500 {
+    for task in 0..1_000 {
         let (client, grants) = (client.clone(), grants.clone());
         tasks.spawn(async move {
             sleep(MILLI * (task % 100)).await;
             loop {
-                match take(&client, patience).await {
+                match take(&client, wanted, &(task % identities).to_string(), patience).await {
                     Ok(_guard) => {
                         grants.fetch_add(1, SeqCst);
                         sleep(5 * MILLI).await;
@@ -151,17 +173,46 @@ async fn grants_in_a_second(is_semaphore: bool, patience: Duration) -> Result<us
         assert!(nodes_in_line(&sim) <= 40 && tasks.try_join_next().is_none());
     }
     tasks.shutdown().await;
-    take(&rival, Duration::from_secs(1)).await?;
+    take(&rival, wanted, "rival", Duration::from_secs(1)).await?;
     Ok(grants.load(SeqCst) - before)
 }
 
 #[tokio::test(start_paused = true)]
 async fn tasks_that_loop_on_a_short_timeout_are_granted_as_often_as_patient_ones() -> Result<()> {
-    for is_semaphore in [false, true] {
-        let patient = grants_in_a_second(is_semaphore, Duration::from_secs(60)).await?;
-        let hasty = grants_in_a_second(is_semaphore, 100 * MILLI).await?;
-        assert!(patient > 50 && hasty >= patient * 3 / 4, "{hasty} against {patient}");
+    for wanted in [Wanted::Mutex, Wanted::Permit, Wanted::ThreeMutexes] {
+        let patient = grants_in_a_second(wanted, 1, Duration::from_secs(60)).await?;
+        for identities in [1, 1_000] {
+            let hasty = grants_in_a_second(wanted, identities, 100 * MILLI).await?;
+            println!("{wanted:?}, {identities} identities: {hasty} grants against {patient}");
+            assert!(patient > 50 && hasty >= patient * 3 / 4);
+        }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_holder_shows_its_own_identity_in_a_node_that_it_has_taken_over() -> Result<()> {
+    let rig = Rig::new().await?;
+    let mutex = Mutex::new(&rig.admin, rig.at("lock"));
+    let (holder, mut waiters) = (mutex.lock().await?, JoinSet::new());
+    for _ in 0..16 {
+        let mutex = mutex.clone().with_identity("hasty");
+        waiters.spawn(async move { mutex.lock().await });
+    }
+    while mutex.contenders().await?.len() < 17 {
+        tokio::task::yield_now().await;
+    }
+    let patient = mutex.clone().with_identity("patient");
+    let mut waiting = Box::pin(patient.lock());
+    assert!((&mut waiting).now_or_never().is_none());
+    let nodes = mutex.contenders().await?;
+    waiters.shutdown().await;
+    holder.release().await?;
+
+    let _guard = soon(waiting).await?;
+    let holder = mutex.holder().await?.unwrap();
+    assert!(nodes.iter().any(|old| old.node == holder.node && old.identity == "hasty"));
+    assert_eq!(holder.identity, "patient");
     Ok(())
 }
 

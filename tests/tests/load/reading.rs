@@ -53,7 +53,7 @@ async fn a_cache_on_3_4_is_not_live_while_its_watches_are_being_set_again() -> R
     // Few events come, so heartbeats get through, and each new node needs a read before it is reported.
     reader.link().limit_bandwidth(2_000);
     reader.link().silence();
-    try_join_all((0..200).map(async |index| writer.create(&format!("/tree/{index}"), "").await))
+    try_join_all((0..200).map(async |index| writer.create(format!("/tree/{index}"), "").await))
         .await?;
     reader.link().release();
     reader.link().reversed().release();
@@ -207,7 +207,7 @@ async fn a_cache_has_its_turn_at_the_audit_beside_a_large_one_and_many_that_come
     let client = sim.process("reader").connect().await?;
     client.create("/small", "").await?;
     for index in 0..30 {
-        client.create(&format!("/large/{index}"), vec![0; 75_000]).with_parents().await?;
+        client.create(format!("/large/{index}"), vec![0; 75_000]).with_parents().await?;
     }
     let small: NodeCache = NodeCache::new(&client, "/small")?;
     let large: TreeCache = TreeCache::new(&client, "/large")?;

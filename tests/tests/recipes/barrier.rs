@@ -73,11 +73,7 @@ async fn members_that_die_strand_nobody() -> Result<()> {
     let barrier = DoubleBarrier::new(&rig.admin, &rig.path, 2);
     // This member completes the count, and never announces the round.
     let dying = rig.client().await?;
-    dying
-        .create(&rig.at("member"), "")
-        .mode(CreateMode::Ephemeral)
-        .with_container_parents()
-        .await?;
+    dying.create(rig.at("member"), "").mode(CreateMode::Ephemeral).with_container_parents().await?;
     let mut leaving = Box::pin(soon(barrier.enter()).await?.leave());
     assert!(is_pending(&mut leaving).await);
     dying.close().await;
@@ -85,7 +81,7 @@ async fn members_that_die_strand_nobody() -> Result<()> {
     rig.until_clean(&rig.admin).await?;
 
     // A whole round has died, and left its flag.
-    rig.admin.create(&rig.at("ready"), "").with_parents().await?;
+    rig.admin.create(rig.at("ready"), "").with_parents().await?;
     assert!(is_pending(barrier.enter()).await);
     Ok(())
 }
@@ -96,7 +92,7 @@ async fn a_round_starts_even_if_its_last_entrant_does_not_announce_it() -> Resul
     let barrier = DoubleBarrier::new(&rig.admin, &rig.path, 2);
     let mut entering = Box::pin(barrier.enter());
     assert!(is_pending(&mut entering).await);
-    rig.admin.create(&rig.at("member"), "").mode(CreateMode::Ephemeral).with_parents().await?;
+    rig.admin.create(rig.at("member"), "").mode(CreateMode::Ephemeral).with_parents().await?;
     Ok(soon(entering).await.map(drop)?)
 }
 
@@ -113,7 +109,7 @@ async fn an_earlier_entrant_starts_the_round_if_the_newest_does_not() -> Result<
         () = async { while states.next().await != Some(ConnectionState::Suspended) {} } => {}
         _ = &mut entering => unreachable!("it is alone"),
     }
-    rig.admin.create(&rig.at("member"), "").mode(CreateMode::Ephemeral).with_parents().await?;
+    rig.admin.create(rig.at("member"), "").mode(CreateMode::Ephemeral).with_parents().await?;
     Ok(soon(entering).await.map(drop)?)
 }
 
@@ -156,7 +152,7 @@ async fn a_latecomer_does_not_wait_for_an_entrant_of_the_next_round() -> Result<
         rig.until_children(&rig.path, 2).await?;
         // The next entrant finds the round's members gone, ends the round, and waits for two more.
         rig.admin.delete(rig.at("ready")).await?;
-        rig.admin.create(&rig.at(next), "").mode(CreateMode::Ephemeral).await?;
+        rig.admin.create(rig.at(next), "").mode(CreateMode::Ephemeral).await?;
         soon(latecomer.leave()).await?;
     }
     Ok(())

@@ -27,7 +27,7 @@ async fn after_an_outage_subscribers_get_just_the_differences() -> Result<()> {
     for expire in [false, true] {
         let rig = Rig::new().await?;
         for name in ["gone", "kept", "reborn", "set"] {
-            rig.admin.create(&rig.at(name), "1").with_parents().await?;
+            rig.admin.create(rig.at(name), "1").with_parents().await?;
         }
         let (client, proxy) = rig.proxied().await?;
         let cache = PathChildrenCache::<String>::new(&client, &rig.path)?;
@@ -41,8 +41,8 @@ async fn after_an_outage_subscribers_get_just_the_differences() -> Result<()> {
         assert_eq!(until_status(&mut changes).await, ["Stale"]);
         rig.admin.delete(rig.at("gone")).await?;
         rig.admin.delete(rig.at("reborn")).await?;
-        rig.admin.create(&rig.at("reborn"), "1").await?;
-        rig.admin.create(&rig.at("new"), "1").await?;
+        rig.admin.create(rig.at("reborn"), "1").await?;
+        rig.admin.create(rig.at("new"), "1").await?;
         rig.admin.set(rig.at("set"), "2").await?;
         assert_eq!((cache.status(), cache.snapshot().len()), (Status::Stale, 4));
         if expire {
@@ -87,7 +87,7 @@ async fn an_absent_path_is_empty_ready_and_idle() -> Result<()> {
         assert!(reads() <= before + 1, "only the audit may read");
         assert_eq!(rig.admin.exists(&rig.path).await?, None);
 
-        rig.admin.create(&rig.at("absent/child"), "").with_parents().await?;
+        rig.admin.create(rig.at("absent/child"), "").with_parents().await?;
         cache.catch_up().await?;
         assert_eq!(cache.snapshot().len(), 2);
         rig.admin.delete(&rig.path).recursive().await?;
@@ -99,7 +99,7 @@ async fn an_absent_path_is_empty_ready_and_idle() -> Result<()> {
 #[tokio::test]
 async fn a_slow_or_panicking_subscriber_holds_up_nothing() -> Result<()> {
     let rig = Rig::new().await?;
-    rig.admin.create(&rig.at("n"), "0").with_parents().await?;
+    rig.admin.create(rig.at("n"), "0").with_parents().await?;
     let (client, proxy) = rig.proxied().await?;
     let cache = NodeCache::<String>::new(&client, rig.at("n"))?;
     let (mut slow, mut panicking) = (cache.changes(), cache.changes());
@@ -144,7 +144,7 @@ async fn a_bad_value_is_reported_and_the_last_good_one_stays() -> Result<()> {
 async fn a_node_that_may_not_be_read_is_reported_until_it_may() -> Result<()> {
     let rig = Rig::new().await?;
     for name in ["open", "secret/inner"] {
-        rig.admin.create(&rig.at(name), "x").with_parents().await?;
+        rig.admin.create(rig.at(name), "x").with_parents().await?;
     }
     let allow = async |what| {
         rig.admin.set_acl(&rig.at("secret"), &[Acl::new(what, AuthId::anyone())], None).await
@@ -158,7 +158,7 @@ async fn a_node_that_may_not_be_read_is_reported_until_it_may() -> Result<()> {
 
     allow(Permission::ALL).await?;
     eventually("it is read", async || cache.get(rig.at("secret/inner")).is_some()).await?;
-    rig.admin.create(&rig.at("secret/later"), "y").await?;
+    rig.admin.create(rig.at("secret/later"), "y").await?;
     Ok(eventually("it is followed", async || cache.get(rig.at("secret/later")).is_some()).await?)
 }
 
@@ -212,7 +212,7 @@ async fn a_cache_that_has_stopped_says_so() -> Result<()> {
     let broken: TreeCache = TreeCache::with_options(&rig.admin, &rig.path, options)?;
     let closed: NodeCache = NodeCache::new(&rig.admin, &rig.path)?;
     tokio::try_join!(broken.ready(), closed.ready())?;
-    rig.admin.create(&rig.at("child"), "").with_parents().await?;
+    rig.admin.create(rig.at("child"), "").with_parents().await?;
     assert_eq!(kind(soon(broken.catch_up()).await), ErrorKind::Closed);
     assert_eq!(broken.status(), Status::Stale);
     rig.admin.close().await;
@@ -228,7 +228,7 @@ async fn nodes_that_live_for_an_instant_do_not_stay_cached() -> Result<()> {
         let tree: TreeCache = TreeCache::new(&client, &rig.path)?;
         let node: NodeCache = NodeCache::new(&client, rig.at("0"))?;
         for n in 0..round % 20 {
-            let path = rig.admin.create(&rig.at(&(n % 3).to_string()), "").await?;
+            let path = rig.admin.create(rig.at(&(n % 3).to_string()), "").await?;
             rig.admin.delete(&path).await?;
         }
         tokio::try_join!(tree.catch_up(), node.catch_up())?;

@@ -48,7 +48,7 @@ async fn a_write_with_the_same_zxids_on_a_wiped_server_is_another_write() -> Res
 async fn what_an_acl_has_hidden_is_found_by_the_audit() -> Result<()> {
     let rig = Rig::new().await?;
     for name in ["changed", "deleted", "hidden"] {
-        rig.admin.create(&rig.at(name), "old").with_parents().await?;
+        rig.admin.create(rig.at(name), "old").with_parents().await?;
     }
     let tree = TreeCache::<String>::new(&rig.admin, &rig.path)?;
     let children = PathChildrenCache::<String>::new(&rig.admin, &rig.path)?;
@@ -61,7 +61,7 @@ async fn what_an_acl_has_hidden_is_found_by_the_audit() -> Result<()> {
     }
     rig.admin.set(rig.at("changed"), "new").await?;
     rig.admin.delete(rig.at("deleted")).await?;
-    rig.admin.create(&rig.at("created"), "new").acl(unreadable.to_vec()).await?;
+    rig.admin.create(rig.at("created"), "new").acl(unreadable.to_vec()).await?;
     let open = [Acl::new(Permission::ALL, AuthId::anyone())];
     for name in ["changed", "created"] {
         rig.admin.set_acl(&rig.at(name), &open, None).await?;
@@ -94,7 +94,7 @@ async fn allow(rig: &Rig, what: Permission) -> Result<()> {
 #[tokio::test]
 async fn a_parent_that_may_not_be_read_is_an_error_and_not_a_child() -> Result<()> {
     let rig = Rig::new().await?;
-    rig.admin.create(&rig.at("a"), "").with_parents().await?;
+    rig.admin.create(rig.at("a"), "").with_parents().await?;
     let unreadable = Permission::ADMIN | Permission::CREATE | Permission::DELETE;
     allow(&rig, unreadable).await?;
     let cache = PathChildrenCache::<String>::new(&rig.admin, &rig.path)?;
@@ -115,13 +115,13 @@ async fn a_parent_that_may_not_be_read_is_an_error_and_not_a_child() -> Result<(
     eventually("it is refused", async || cache.ready().await.is_err()).await?;
     assert_eq!(seen(), ("a".into(), Status::Stale));
     rig.admin.delete(rig.at("a")).await?;
-    rig.admin.create(&rig.at("b"), "").await?;
+    rig.admin.create(rig.at("b"), "").await?;
     assert_eq!(kind(soon(cache.catch_up()).await), ErrorKind::NotAuthorized);
 
     allow(&rig, Permission::ALL).await?;
     soon(cache.catch_up()).await?;
     assert_eq!(seen(), ("b".into(), Status::Live));
-    rig.admin.create(&rig.at("c"), "").await?;
+    rig.admin.create(rig.at("c"), "").await?;
     Ok(eventually("it follows again", async || seen().0 == "b c").await?)
 }
 

@@ -26,8 +26,8 @@ async fn curator_and_rust_read_what_the_other_compressed() -> Result<()> {
         assert_eq!(*cache.get().unwrap(), text);
     }
 
-    rig.admin.create(&rig.at("codec"), Gzip(&text)).await?;
-    client.create(&rig.at("client"), &text).await?;
+    rig.admin.create(rig.at("codec"), Gzip(&text)).await?;
+    client.create(rig.at("client"), &text).await?;
     client.commit(Transaction::new().set(rig.at("empty"), &text)).await?;
     for name in ["codec", "client", "empty"] {
         assert_eq!(java.ask(format!("get-gzip {}", rig.at(name))).await?, text);

@@ -186,7 +186,7 @@ async fn nothing_is_created_after_close() -> Result<()> {
 async fn dropping_the_last_handle_ends_the_session() -> Result<()> {
     let rig = Rig::new().await?;
     let client = connect_with(&rig.server.connect_string(), Duration::from_secs(60)).await?;
-    client.create(&rig.at("mine"), "").mode(CreateMode::Ephemeral).with_parents().await?;
+    client.create(rig.at("mine"), "").mode(CreateMode::Ephemeral).with_parents().await?;
     drop(client);
     tokio::time::timeout(Duration::from_secs(30), rig.until_children(&rig.path, 0)).await?
 }

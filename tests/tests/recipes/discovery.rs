@@ -127,7 +127,7 @@ async fn a_provider_chooses_by_its_strategy_among_usable_instances() -> Result<(
         registrations.push(registry.register(instance(port)).await?);
     }
     registrations[3].set_enabled(false).await?;
-    rig.admin.create(&rig.at("api/0"), "{ not json").await?;
+    rig.admin.create(rig.at("api/0"), "{ not json").await?;
     let listing = registry.instances("api").await?;
     assert_eq!((listing.instances.len(), listing.unreadable[0].path()), (4, &*rig.at("api/0")));
 
@@ -193,7 +193,7 @@ async fn a_negative_port_is_no_port() -> Result<()> {
     for (id, ports) in [("a", r#""port":8082,"sslPort":-1"#), ("b", r#""port":-1,"sslPort":8282"#)]
     {
         let json = format!(r#"{{"name":"broker","id":"{id}","address":"h",{ports}}}"#);
-        rig.admin.create(&rig.at(&format!("broker/{id}")), json).with_parents().await?;
+        rig.admin.create(rig.at(&format!("broker/{id}")), json).with_parents().await?;
     }
     let listing = ServiceRegistry::new(&rig.admin, &rig.path).instances("broker").await?;
     let uris: Vec<_> = listing.instances.iter().filter_map(ServiceInstance::uri).collect();

@@ -26,7 +26,7 @@ async fn errors_keep_their_cause() -> Result<()> {
 #[tokio::test]
 async fn a_missing_parent_and_the_current_version_are_named() -> Result<()> {
     let Rig { admin: client, path, .. } = &Rig::new().await?;
-    let orphan = client.create(&format!("{path}/child"), "").await.unwrap_err();
+    let orphan = client.create(format!("{path}/child"), "").await.unwrap_err();
     assert!(orphan.to_string().ends_with(&format!("its parent {path:?} is missing")), "{orphan}");
 
     client.create(path, "").await?;
@@ -83,6 +83,6 @@ async fn a_path_with_too_many_parents_to_make_is_refused() -> Result<()> {
         assert_eq!(kind(client.create(deep, "").await), ErrorKind::NoNode);
     }
     assert_eq!(client.exists(path).await?, None);
-    client.create(&format!("{path}{}", "/a".repeat(1_000)), "").with_parents().await?;
+    client.create(format!("{path}{}", "/a".repeat(1_000)), "").with_parents().await?;
     Ok(client.delete(path).recursive().await?)
 }

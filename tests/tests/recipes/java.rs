@@ -98,7 +98,7 @@ async fn readers_permits_downgrades_and_revocations_are_shared() -> Result<()> {
 async fn workers_in_both_languages_lose_no_update() -> Result<()> {
     let (rig, mut java) = with_curator().await?;
     let (path, counter) =
-        (&rig.at("lock"), &rig.admin.create(&rig.at("count"), "0").with_parents().await?);
+        (&rig.at("lock"), &rig.admin.create(rig.at("count"), "0").with_parents().await?);
     let gate = Mutex::new(&rig.admin, path).lock().await?;
     java.tell(format!("count-under-lock {path} {counter} 100")).await?;
     rig.until_children(path, 3).await?;

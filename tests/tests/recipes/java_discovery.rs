@@ -13,7 +13,7 @@ async fn a_service_name_may_be_a_path() -> Result<()> {
         return Ok(());
     }
     // Not containers: Curator fails if one is removed while it creates a node below it.
-    rig.admin.create(&rig.at("team/api"), "").with_parents().await?;
+    rig.admin.create(rig.at("team/api"), "").with_parents().await?;
     let mut java = Peer::curator(&rig.server.connect_string()).await?;
     let (base, registry) = (&rig.path, ServiceRegistry::new(&rig.admin, &rig.path));
     java.ask(format!("register {base} /team/api j1")).await?;
@@ -49,7 +49,7 @@ async fn a_payload_is_refused_if_no_java_reader_takes_it() -> Result<()> {
         let name = &index.to_string();
         let instance = ServiceInstance::new(name, "a", 1).with_payload(payload.clone());
         // Stored with no check, as the first release did. Rust readers still take it.
-        rig.admin.create(&rig.at(&format!("{name}/raw")), Json(&instance)).with_parents().await?;
+        rig.admin.create(rig.at(&format!("{name}/raw")), Json(&instance)).with_parents().await?;
         assert_eq!(registry.instances(name).await?.instances[0].payload, *payload);
 
         let answer = java.ask(format!("payloads {base} {name} java.lang.Object")).await?;

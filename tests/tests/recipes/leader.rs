@@ -116,7 +116,7 @@ async fn a_requeueing_selector_that_may_not_read_its_node_gives_an_error() -> Re
 async fn asking_who_leads_takes_two_requests_however_many_stand() -> Result<()> {
     let rig = Rig::new().await?;
     let stand = |id: usize| {
-        let node = rig.admin.create(&rig.at("latch-"), id.to_string());
+        let node = rig.admin.create(rig.at("latch-"), id.to_string());
         node.mode(CreateMode::EphemeralSequential).with_parents().into_future()
     };
     stand(0).await?;

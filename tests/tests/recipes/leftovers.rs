@@ -87,11 +87,11 @@ async fn losing_each_reply_in_turn() -> Result<()> {
 /// Two nodes for a waiter to wait behind, which nobody else watches.
 async fn block(rig: &Rig) -> Result<Vec<String>> {
     let create =
-        rig.admin.create(&rig.at("lock-"), "").mode(CreateMode::EphemeralSequential).with_parents();
+        rig.admin.create(rig.at("lock-"), "").mode(CreateMode::EphemeralSequential).with_parents();
     let first = create.await?;
     Ok(vec![
         first,
-        rig.admin.create(&rig.at("lock-"), "").mode(CreateMode::EphemeralSequential).await?,
+        rig.admin.create(rig.at("lock-"), "").mode(CreateMode::EphemeralSequential).await?,
     ])
 }
 

@@ -214,7 +214,7 @@ async fn a_try_passes_a_caller_that_died_in_the_gate_if_there_is_room_for_both()
 async fn a_revocation_writes_only_to_the_nodes_of_locks() -> Result<()> {
     let rig = Rig::new().await?;
     for name in ["latch/_c_1-latch-", "foreign/n_"] {
-        let node = rig.admin.create(&rig.at(name), "10.0.0.1");
+        let node = rig.admin.create(rig.at(name), "10.0.0.1");
         let node = node.mode(CreateMode::EphemeralSequential).with_parents().await?;
         let parent = zk_recipes::path::split(&node).0;
         assert!(!Mutex::new(&rig.admin, parent).revoke().await?);

@@ -40,7 +40,7 @@ async fn a_retry_recognises_its_own_write() -> Result<()> {
             CreateMode::Persistent,
         ] {
             lose(&proxy, Op::Create);
-            let path = client.create(&rig.at("n-"), "").mode(mode).protected().await?;
+            let path = client.create(rig.at("n-"), "").mode(mode).protected().await?;
             assert_eq!(rig.children(&rig.path).await, [zk_recipes::path::split(&path).1]);
             lose(&proxy, Op::Delete);
             client.delete(&path).idempotent().await?;

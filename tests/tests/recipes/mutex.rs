@@ -184,7 +184,7 @@ async fn a_holder_rides_out_a_disconnect() -> Result<()> {
 #[tokio::test]
 async fn a_fenced_write_needs_the_holders_node() -> Result<()> {
     let rig = Rig::new().await?;
-    let data = &rig.admin.create(&rig.at("data"), "").with_parents().await?;
+    let data = &rig.admin.create(rig.at("data"), "").with_parents().await?;
     let (client, proxy) = rig.proxied().await?;
     let guard = Mutex::new(&client, rig.at("lock")).lock().await?;
     assert_eq!(guard.commit(Transaction::new().set(data, "held")).await?.len(), 1);
@@ -244,9 +244,9 @@ async fn a_lapsed_hold_stays_lost_and_its_node_goes_even_if_the_guard_is_kept() 
 async fn any_ephemeral_sequential_child_is_waited_for() -> Result<()> {
     let rig = Rig::new().await?;
     let mutex = Mutex::new(&rig.admin, &rig.path);
-    rig.admin.create(&rig.at("!config"), "").with_parents().await?;
+    rig.admin.create(rig.at("!config"), "").with_parents().await?;
     assert!(mutex.try_lock().await?.is_some());
-    rig.admin.create(&rig.at("zzz"), "").mode(CreateMode::EphemeralSequential).await?;
+    rig.admin.create(rig.at("zzz"), "").mode(CreateMode::EphemeralSequential).await?;
     assert!(mutex.try_lock().await?.is_none());
     assert_eq!(kind(Mutex::new(&rig.admin, "orders/").lock().await), ErrorKind::InvalidInput);
     Ok(())
@@ -256,7 +256,7 @@ async fn any_ephemeral_sequential_child_is_waited_for() -> Result<()> {
 async fn ordinary_nodes_whose_names_end_in_digits_are_no_contenders() -> Result<()> {
     let rig = Rig::new().await?;
     for name in ["order-123456789", "0000000001", "block-0000000002", "release-0000000000"] {
-        rig.admin.create(&rig.at(name), "data").with_parents().await?;
+        rig.admin.create(rig.at(name), "data").with_parents().await?;
     }
     let mutex = Mutex::new(&rig.admin, &rig.path);
     assert_eq!((mutex.contenders().await?, mutex.revoke().await?), (vec![], false));
@@ -270,7 +270,7 @@ async fn ordinary_nodes_whose_names_end_in_digits_are_no_contenders() -> Result<
     candidacy.resign().await?;
 
     // Curator waits for a node that is named as a lock's, whatever its mode.
-    rig.admin.create(&rig.at("lock-"), "").mode(CreateMode::PersistentSequential).await?;
+    rig.admin.create(rig.at("lock-"), "").mode(CreateMode::PersistentSequential).await?;
     assert!(mutex.try_lock().await?.is_none());
     Ok(())
 }

@@ -15,7 +15,7 @@ async fn refusals_are_typed() -> Result<()> {
     client.create(child, "a").mode(CreateMode::Ephemeral).with_parents().await?;
     assert_eq!(kind(client.create(child, "").await), ErrorKind::NodeExists);
     assert_eq!(
-        kind(client.create(&format!("{child}/x/y"), "").with_parents().await),
+        kind(client.create(format!("{child}/x/y"), "").with_parents().await),
         ErrorKind::EphemeralParent
     );
     assert_eq!(kind(client.set(child, "b").if_version(7).await), ErrorKind::BadVersion);
@@ -36,7 +36,7 @@ async fn containers_and_ttl_nodes_go_or_name_the_version_that_they_need() -> Res
     let rig = Rig::new().await?;
     let ttl = Duration::from_millis(200);
     for mode in [CreateMode::Container, CreateMode::Ttl(ttl), CreateMode::TtlSequential(ttl)] {
-        let created = rig.admin.create(&rig.at("node"), "").mode(mode).with_parents().await;
+        let created = rig.admin.create(rig.at("node"), "").mode(mode).with_parents().await;
         if !rig.is_at_least((3, 5)).await? {
             let error = created.unwrap_err();
             assert!(
@@ -46,7 +46,7 @@ async fn containers_and_ttl_nodes_go_or_name_the_version_that_they_need() -> Res
             continue;
         }
         if mode == CreateMode::Container {
-            rig.admin.delete(&rig.admin.create(&format!("{}/child", created?), "").await?).await?;
+            rig.admin.delete(&rig.admin.create(format!("{}/child", created?), "").await?).await?;
         } else {
             created?;
         }
@@ -65,7 +65,7 @@ async fn acls_are_read_and_written() -> Result<()> {
     assert_eq!(client.get_acl(path).await?.value, read_only);
     assert_eq!(kind(client.set(path, "").await), ErrorKind::NotAuthorized);
     assert_eq!(
-        kind(client.create(&format!("{path}/a/b"), "").with_parents().await),
+        kind(client.create(format!("{path}/a/b"), "").with_parents().await),
         ErrorKind::NotAuthorized
     );
     Ok(())
@@ -88,7 +88,7 @@ async fn bad_requests_are_refused_before_they_disturb_the_connection() -> Result
             let data = vec![0; size];
             let sent = match way {
                 0 => client.set(&rig.path, data).await.map(drop),
-                1 => client.create(&rig.at("big"), data).await.map(drop),
+                1 => client.create(rig.at("big"), data).await.map(drop),
                 _ => client
                     .commit(Transaction::new().check_exists(&rig.path).set(&rig.path, data))
                     .await
@@ -196,7 +196,7 @@ async fn a_recursive_delete_copes_with_writers_and_other_deleters() -> Result<()
     let (one, two) = (rig.client().await?, rig.client().await?);
     let writer = async {
         for n in 0..300 {
-            let _ = rig.admin.create(&rig.at(&format!("{}/late-{n}", n % 3)), "").await;
+            let _ = rig.admin.create(rig.at(&format!("{}/late-{n}", n % 3)), "").await;
         }
     };
     let delete = |client: &Client| client.delete(&rig.path).recursive().if_exists();
@@ -209,7 +209,7 @@ async fn a_recursive_delete_copes_with_writers_and_other_deleters() -> Result<()
 #[tokio::test]
 async fn a_recursive_delete_names_the_node_that_stops_it() -> Result<()> {
     let rig = Rig::new().await?;
-    rig.admin.create(&rig.at("kept/child"), "").with_parents().await?;
+    rig.admin.create(rig.at("kept/child"), "").with_parents().await?;
     rig.admin
         .set_acl(&rig.at("kept"), &[Acl::new(Permission::READ, AuthId::anyone())], None)
         .await?;
@@ -224,7 +224,7 @@ async fn a_recursive_delete_names_the_node_that_stops_it() -> Result<()> {
 #[tokio::test]
 async fn an_update_fails_with_the_callers_own_error_and_writes_nothing() -> Result<()> {
     let rig = Rig::new().await?;
-    rig.admin.create(&rig.at("n"), "many").with_parents().await?;
+    rig.admin.create(rig.at("n"), "many").with_parents().await?;
     let double =
         |n: Option<String>| anyhow::Ok((n.unwrap_or_default().parse::<u8>()? * 2).to_string());
     assert!(

@@ -37,7 +37,7 @@ macro_rules! use_everywhere {
             let _ = steps.delete($path).delete_if_version($path, 0).check_version($path, 0);
             let _ = (Mutex::new(c, $path), ReentrantMutex::new(c, $path), RwLock::new(c, $path));
             let _ = (Semaphore::new(c, $path, 1), Semaphore::with_shared_limit(c, $path, $path));
-let _ = (Semaphore::contenders_at(c, $path), c.create($path, ""));
+            let _ = (Semaphore::contenders_at(c, $path), c.create($path, ""));
             let _ = MultiLock::new(c, [$path]).lock().await?.fencing_token($path);
             let _ = (LeaderLatch::new(c, $path, "id"), LeaderSelector::new(c, $path, "id"));
             let _ = (LeaderObserver::new(c, $path), ActiveStandby::new(c, $path, "id"));

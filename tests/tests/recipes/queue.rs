@@ -46,7 +46,7 @@ async fn a_lone_consumer_gets_a_backlog_in_order_without_listing_it_for_each_ite
     let rig = Rig::new().await?;
     let (client, proxy) = rig.proxied().await?;
     let values = fill(&rig, &Queue::new(&rig.admin, rig.at("q")), 200).await?;
-    rig.admin.create(&rig.at("q/not-an-item"), "").await?;
+    rig.admin.create(rig.at("q/not-an-item"), "").await?;
     let queue = Queue::<String>::new(&client, rig.at("q"));
     assert_eq!(queue.peek().await?.map(|item| item.value), Some(values[0].clone()));
     assert_eq!(drain(&queue).await?, values);
@@ -164,7 +164,7 @@ async fn what_does_not_decode_goes_to_the_dead_letters_whole() -> Result<()> {
     let queue = Queue::<String>::new(&rig.admin, rig.at("q"));
     let three_values = b"\0\x01\0\x01\x01\0\0\0\x01a\x01\0\0\0\x01\xff\x01\0\0\0\x01b\x02";
     for data in [&b"no framing"[..], b"", three_values] {
-        let create = rig.admin.create(&rig.at("q/queue-"), data).with_parents();
+        let create = rig.admin.create(rig.at("q/queue-"), data).with_parents();
         create.mode(CreateMode::PersistentSequential).await?;
     }
     assert_eq!(drain(&queue).await?, ["a", "b"]);

@@ -66,7 +66,7 @@ async fn a_lost_reply_at_any_step_neither_loses_nor_repeats_an_item() -> Result<
     rig.admin.create(&rig.path, "").await?;
     let was_lost_after = async |skip| {
         let (client, proxy) = rig.proxied().await?;
-        let tally = &rig.admin.create(&rig.at(&format!("{skip}")), "").await?;
+        let tally = &rig.admin.create(rig.at(&format!("{skip}")), "").await?;
         let path = &format!("{tally}/q");
         fill(&rig, &Queue::new(&rig.admin, path), 3).await?;
         let queue = Queue::<String>::new(&client, path);

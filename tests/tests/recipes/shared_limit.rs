@@ -32,7 +32,7 @@ async fn a_count_that_is_absent_or_is_no_count_is_an_error() -> Result<()> {
     let rig = Rig::new().await?;
     let semaphore = Semaphore::with_shared_limit(&rig.admin, rig.at("permits"), rig.at("count"));
     assert_eq!(kind(semaphore.acquire(1).await), ErrorKind::NoNode);
-    rig.admin.create(&rig.at("count"), "3").with_parents().await?;
+    rig.admin.create(rig.at("count"), "3").with_parents().await?;
     assert_eq!(kind(semaphore.acquire(1).await), ErrorKind::BadData);
     rig.until_children(&rig.at("permits/leases"), 0).await
 }

@@ -68,7 +68,7 @@ async fn large_nodes_are_read_only_a_little_ahead_and_deleted_ones_are_left_out(
     let rig = Rig::new().await?;
     rig.admin.create(&rig.path, "").await?;
     for number in 100..200 {
-        rig.admin.create(&rig.at(&number.to_string()), vec![0; 500_000]).await?;
+        rig.admin.create(rig.at(&number.to_string()), vec![0; 500_000]).await?;
     }
     let (client, proxy) = rig.proxied().await?;
     let mut nodes = client.subtree(&rig.path).nodes();

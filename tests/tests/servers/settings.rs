@@ -26,7 +26,7 @@ async fn local_sessions_without_upgrading_give_one_error_that_names_the_setting(
         assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
         assert!(error.to_string().contains("localSessionsUpgradingEnabled"), "{error}");
 
-        client.create(&format!("/persistent-{server}"), "").await?;
+        client.create(format!("/persistent-{server}"), "").await?;
         assert_eq!(proxy.connections_opened(), opened, "a refusal is no reason to reconnect");
     }
     Ok(())

@@ -51,7 +51,7 @@ async fn an_export_is_restored_elsewhere_with_its_bytes_and_acls() -> Result<()>
 async fn import_shows_differences_and_overwrites_only_when_told_to() -> Result<()> {
     let site = Site::new().await?;
     for name in ["acl", "data", "other", "same"] {
-        site.client.create(&format!("/app/{name}"), "old").with_parents().await?;
+        site.client.create(format!("/app/{name}"), "old").with_parents().await?;
     }
     let (_file, file) = saved(
         r#"{"path":"/acl","data":"old","acl":["world:anyone:ra"]}

@@ -108,7 +108,7 @@ async fn no_acknowledged_write_is_lost_and_the_servers_agree_after_any_faults() 
         let (written, mut acknowledged) = tokio::sync::mpsc::unbounded_channel();
         process.spawn(async move {
             for number in 0.. {
-                if let Ok(path) = client.create(&format!("/{number}"), "").await {
+                if let Ok(path) = client.create(format!("/{number}"), "").await {
                     written.send(path).unwrap();
                 }
                 sleep(MOMENT * 20).await;

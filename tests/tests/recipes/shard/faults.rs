@@ -64,7 +64,7 @@ async fn the_server_refuses_the_transaction_of_an_owner_that_has_not_heard_of_it
     let (client, proxy) = rig.proxied_with(LONG_SESSION).await?;
     let _a = fleet.join(Shards::new(&client, &rig.path, 1), "a");
     fleet.until(&[("a", 1)]).await?;
-    let (shard, offset) = (fleet.shard(0), rig.admin.create(&rig.at("offset"), "").await?);
+    let (shard, offset) = (fleet.shard(0), rig.admin.create(rig.at("offset"), "").await?);
     shard.commit(Transaction::new().set(&offset, "1")).await?;
 
     proxy.hold(Direction::ToClient);
