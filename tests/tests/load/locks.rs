@@ -195,10 +195,11 @@ async fn a_holder_shows_its_own_identity_in_a_node_that_it_has_taken_over() -> R
     let rig = Rig::new().await?;
     let mutex = Mutex::new(&rig.admin, rig.at("lock"));
     let (holder, mut waiters) = (mutex.lock().await?, JoinSet::new());
-    for _ in 0..16 {
+    let wait = |_| {
         let mutex = mutex.clone().with_identity("hasty");
-        waiters.spawn(async move { mutex.lock().await });
-    }
+        waiters.spawn(async move { mutex.lock().await })
+    };
+    let tasks = Vec::from_iter((0..16).map(wait));
     while mutex.contenders().await?.len() < 17 {
         tokio::task::yield_now().await;
     }
@@ -206,6 +207,8 @@ async fn a_holder_shows_its_own_identity_in_a_node_that_it_has_taken_over() -> R
     let mut waiting = Box::pin(patient.lock());
     assert!((&mut waiting).now_or_never().is_none());
     let nodes = mutex.contenders().await?;
+    tasks[15].abort();
+    waiters.join_next().await;
     waiters.shutdown().await;
     holder.release().await?;
 
