@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
-use futures_util::future::{AbortHandle, abortable, join_all};
+use futures_util::future::{AbortHandle, Abortable, abortable, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
@@ -126,94 +126,127 @@ struct Place<R> {
     abort: AbortHandle,
 }
 
+/// What the task of a contended lock knows.
+struct LocalLine<R> {
+    mode: Mode,
+    /// How many places it may fill, which leaves one for the first caller while that is there.
+    window: usize,
+    places: Vec<Place<R>>,
+    /// The callers that have no place, by ticket.
+    queue: BTreeMap<u64, Caller<R>>,
+}
+
 async fn serve<R: Request>(
     session: Session,
     mode: Mode,
     mut messages: mpsc::UnboundedReceiver<Message<R>>,
 ) {
-    let (mut queue, mut places) = (BTreeMap::<u64, Caller<R>>::new(), Vec::<Place<R>>::new());
-    let (mut attempts, mut window) = (FuturesUnordered::new(), WINDOW - 1);
+    let mut line =
+        LocalLine { mode, window: WINDOW - 1, places: Vec::new(), queue: BTreeMap::new() };
+    let mut attempts = FuturesUnordered::new();
     loop {
-        let asked_before = queue.last_key_value().map_or(FIRST, |(ticket, _)| *ticket);
-        while places.len() < window
-            && let Some((ticket, caller)) = queue.pop_first()
-        {
-            let attempt = caller.request.clone().attempt(session.clone(), mode);
-            let (attempt, abort) = abortable(attempt.map(move |outcome| (ticket, outcome)));
-            attempts.push(attempt);
-            places.push(Place {
-                ticket,
-                origin: (ticket, caller.request.clone()),
-                caller,
-                asked_before,
-                abort,
-            });
-        }
+        // All the news comes first, so that no node is made for a caller that has left.
+        (0..messages.len()).map_while(|_| messages.try_recv().ok()).for_each(|it| line.hear(it));
+        attempts.extend(std::iter::from_fn(|| line.start_attempt(&session)));
         tokio::select! {
             biased;
-            Some(ended) = attempts.next() => {
-                if let Ok((origin, outcome)) = ended
-                    && let Some(at) = places.iter().position(|place| place.origin.0 == origin)
-                {
-                    deliver(places.swap_remove(at), outcome, &mut queue, mode);
+            Some(ended) = attempts.next() => if let Ok((origin, outcome)) = ended {
+                let has_failed = outcome.is_err();
+                line.finish(origin, outcome);
+                // The cause may well make the other callers leave, once they have had their turn to run.
+                if has_failed {
+                    tokio::task::yield_now().await;
                 }
-            }
+            },
             message = messages.recv() => match message {
+                Some(message) => line.hear(message),
                 None => return,
-                Some(Message::Asks(ticket, caller)) => drop(queue.insert(ticket, caller)),
-                Some(Message::Leaves(FIRST)) => window = WINDOW,
-                Some(Message::Leaves(ticket)) => match places.iter().position(|it| it.ticket == ticket) {
-                    Some(at) if !places[at].pass_on(&mut queue, mode) => places.swap_remove(at).abort.abort(),
-                    _ => drop(queue.remove(&ticket)),
-                },
             },
         }
     }
 }
 
-impl<R: Request> Place<R> {
-    /// Gives it to the first caller in the `queue`, and says whether that could be done.
-    fn pass_on(&mut self, queue: &mut BTreeMap<u64, Caller<R>>, mode: Mode) -> bool {
+impl<R: Request> LocalLine<R> {
+    fn hear(&mut self, message: Message<R>) {
+        match message {
+            Message::Asks(ticket, caller) => drop(self.queue.insert(ticket, caller)),
+            Message::Leaves(FIRST) => self.window = WINDOW,
+            Message::Leaves(ticket) => {
+                self.queue.remove(&ticket);
+                let at = self.places.iter().position(|place| place.ticket == ticket);
+                if let Some(at) = at
+                    && !self.pass_on(at)
+                {
+                    self.places.swap_remove(at).abort.abort();
+                }
+            }
+        }
+    }
+
+    /// The attempt of the first caller in the queue, if there is a place for it.
+    fn start_attempt(
+        &mut self,
+        session: &Session,
+    ) -> Option<Abortable<impl Future<Output = (u64, Result<Won>)> + use<R>>> {
+        let asked_before =
+            *self.queue.last_key_value().filter(|_| self.places.len() < self.window)?.0;
+        let (ticket, caller) = self.queue.pop_first()?;
+        let attempt = caller.request.clone().attempt(session.clone(), self.mode);
+        let (attempt, abort) = abortable(attempt.map(move |outcome| (ticket, outcome)));
+        self.places.push(Place {
+            ticket,
+            origin: (ticket, caller.request.clone()),
+            caller,
+            asked_before,
+            abort,
+        });
+        Some(attempt)
+    }
+
+    /// Gives a place to the first caller in the queue, and says whether that could be done.
+    fn pass_on(&mut self, at: usize) -> bool {
         // A try may have looked before that caller asked.
-        let next = queue.first_entry().filter(|_| mode == Mode::Wait);
-        let Some(next) = next.filter(|it| it.get().request.can_take_over(&self.origin.1)) else {
+        let (place, next) =
+            (&mut self.places[at], self.queue.first_entry().filter(|_| self.mode == Mode::Wait));
+        let Some(next) = next.filter(|it| it.get().request.can_take_over(&place.origin.1)) else {
             return false;
         };
-        (self.ticket, self.caller) = next.remove_entry();
+        (place.ticket, place.caller) = next.remove_entry();
         true
     }
-}
 
-fn deliver<R: Request>(
-    mut place: Place<R>,
-    outcome: Result<Won>,
-    queue: &mut BTreeMap<u64, Caller<R>>,
-    mode: Mode,
-) {
-    while place.caller.outcome.is_closed() && place.pass_on(queue, mode) {}
-    let Place { caller, origin: (_, made_for), asked_before, .. } = place;
-    let request = &caller.request;
-    if let Ok(Some(nodes)) = &outcome
-        && request.data() != made_for.data()
-    {
-        relabel(nodes, request.data());
+    fn finish(&mut self, origin: u64, outcome: Result<Won>) {
+        let Some(at) = self.places.iter().position(|place| place.origin.0 == origin) else {
+            return;
+        };
+        while self.places[at].caller.outcome.is_closed() && self.pass_on(at) {}
+        let Place { caller, origin: (_, made_for), asked_before, .. } = self.places.swap_remove(at);
+        if let Ok(won) = &outcome {
+            if let Some(nodes) = won
+                && caller.request.data() != made_for.data()
+            {
+                relabel(nodes, caller.request.data());
+            }
+            self.answer_others(&caller.request, won, asked_before);
+        }
+        let _ = caller.outcome.send(outcome);
     }
-    // That the lock is taken is an answer for others too, and a reader's node is one for other readers.
-    if let Ok(won) = &outcome
-        && (won.is_none() || request.line().1 == Kind::Read)
-    {
-        while let Some(next) = queue.first_entry().filter(|next| {
-            let other = &next.get().request;
-            *next.key() <= asked_before
-                && other.can_take_over(request)
-                && (won.is_none() || other.data() == request.data())
-        }) {
+
+    /// That the lock is taken is an answer for the next callers too, and a reader's node is one for other readers.
+    fn answer_others(&mut self, request: &R, won: &Won, last_ticket: u64) {
+        let is_answered = |other: &R| match won {
+            None => other.can_take_over(request),
+            Some(_) => request.line().1 == Kind::Read && other.data() == request.data(),
+        };
+        while let Some(next) = self.queue.first_entry()
+            && *next.key() <= last_ticket
+            && is_answered(&next.get().request)
+        {
             let shares =
                 won.as_ref().and_then(|nodes| nodes.iter().map(OwnedNode::share).collect());
             let _ = next.remove().outcome.send(Ok(shares));
         }
     }
-    let _ = caller.outcome.send(outcome);
 }
 
 /// Writes `data` to nodes that were made for another caller. The grant does not wait for that, or its
