@@ -105,7 +105,7 @@ pub const ON_ONE_SERVER: &[Workload] = &[
     repeat("Election, uncontended", 1.0, Election),
     row("Resignation to next leader, loopback", 1.0, Resign).sessions(20).millis(0).loopback().rounds(5).warm(),
     row("Resignation after a long wait, loopback", 1.5, Resign).sessions(20).millis(3000).loopback(),
-    repeat("Counter, 1 task", 2.0, Counter),
+    repeat("Counter, 1 task", 1.0, Counter),
     repeat("Counter, 16 sessions", 1.3, Counter).sessions(16),
     repeat("Counter, 200 tasks of one client", 50.0, Counter).tasks(200),
     repeat("Shared value, set 100 bytes", 1.0, SharedSet).size(100),

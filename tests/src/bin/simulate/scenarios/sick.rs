@@ -255,8 +255,10 @@ impl Contest {
                 if step >= 16 * SETTLING {
                     samples += 1;
                     healthy += u32::from(holders.iter().any(|holder| holder != PATIENT));
-                    has_worked |= holders.iter().any(|holder| holder == PATIENT);
                 }
+                // One that worked until just now may need the start of the measured time to step aside.
+                has_worked |=
+                    step >= 16 * (SETTLING - 2) && holders.iter().any(|holder| holder == PATIENT);
             }
         }
         // A worker that is slow, and yet does its part, is entitled to its turns.
