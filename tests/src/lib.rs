@@ -14,7 +14,7 @@ pub use anyhow::Result;
 pub use peer::Peer;
 pub use polls::{cancel_at, is_pending};
 pub use process::{inner_argument, rerun};
-pub use rig::{Rig, SHORT_SESSION, connect_with, reconnected};
+pub use rig::{Rig, SHORT_SESSION, connect_with, reconnected, require_version};
 pub use tls::{certificates, openssl, tls_server};
 use zk_recipes::ErrorKind;
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use zk_recipes::recipe::unless;
 use zk_recipes::{Client, ConnectionState, ErrorKind, Updates};
 use zk_recipes_testkit::{Proxy, TestServer, eventually, unique_path};
@@ -80,6 +80,14 @@ impl Rig {
         // ZooKeeper 3.4 cannot remove a watch.
         if self.is_at_least((3, 5)).await? { self.until_watches(0).await } else { Ok(()) }
     }
+}
+
+/// Fails on a server that is too old for the test. So that `scripts/test-version` leaves the test out
+/// there, end its name in `_needs_3_5` or `_needs_3_6`, unless it is in a `java` module.
+pub async fn require_version(needed: (u32, u32)) -> Result<()> {
+    let found = TestServer::shared().await?.version().await?;
+    ensure!(found >= needed, "this test needs ZooKeeper {needed:?}, and the server is {found:?}");
+    Ok(())
 }
 
 pub async fn connect_with(hosts: &str, session_timeout: Duration) -> Result<Client> {

@@ -44,20 +44,21 @@ impl Stage {
     }
 
     /// The follower has reported nothing for `stall` when it forwards a create and acknowledges
-    /// it. That write does not extend the session, so it must not earn a lease.
-    async fn grant_after_a_stall(
+    /// it. That write does not extend the session, so it must not earn a lease. Returns as soon as
+    /// the rival has the lock, with both guards if the follower's client was granted too.
+    async fn lock_after_a_stall(
         &self,
         path: &str,
         session: Duration,
         stall: Duration,
-    ) -> Result<()> {
+    ) -> Result<Option<(Guard, Guard)>> {
         let (mutex, Self { ensemble, leader, follower, rival }) =
             (self.mutex(path, session).await?, self);
         ensemble.hold(*leader, *follower);
         sleep(stall).await;
         let mut locking = tokio::spawn(async move { mutex.lock().await });
 
-        // A client that has noticed the stall sends no create, or is not granted. Both are safe.
+        // A client that has noticed the stall sends no create, or is not granted.
         let is_in_line = async || !rival.children(path).await.unwrap().is_empty();
         let _ = timeout(session / 10, eventually("its node shows", is_in_line)).await;
         ensemble.hold(*follower, *leader);
@@ -65,13 +66,27 @@ impl Stage {
         let mut granted = timeout(session / 10, &mut locking).await.ok();
         ensemble.hold(*leader, *follower);
 
-        let _second = soon(Mutex::new(rival, path).lock()).await?;
+        let second = soon(Mutex::new(rival, path).lock()).await?;
         if granted.is_none() && locking.is_finished() {
             granted = Some((&mut locking).await);
         }
         locking.abort();
-        granted.transpose()?.into_iter().flatten().for_each(|first| assert_ended(&first));
-        Ok(())
+        Ok(granted.transpose()?.and_then(Result::ok).map(|first| (first, second)))
+    }
+
+    /// The stall is short enough for a grant. A busy machine can stretch it until the client
+    /// notices, and such a try shows nothing, so it is repeated.
+    async fn grant_after_a_stall(&self, session: Duration) -> Result<()> {
+        for attempt in 0..8 {
+            let path = format!("/short-{attempt}");
+            if let Some((first, _second)) =
+                self.lock_after_a_stall(&path, session, session / 6).await?
+            {
+                assert_ended(&first);
+                return Ok(());
+            }
+        }
+        anyhow::bail!("the lock was never granted through the stalled follower")
     }
 
     /// One direction between the follower and the leader stalls under a holder.
@@ -97,8 +112,10 @@ fn writes(proxy: &Proxy) -> u64 {
 #[tokio::test]
 async fn a_grant_through_a_follower_that_was_stalled_makes_no_second_holder() -> Result<()> {
     let stage = Stage::new(TICK).await?;
-    stage.grant_after_a_stall("/default", DEFAULT_SESSION, DEFAULT_SESSION * 4 / 5).await?;
-    stage.grant_after_a_stall("/two-ticks", 2 * TICK, 2 * TICK / 6).await
+    let guards =
+        stage.lock_after_a_stall("/long", DEFAULT_SESSION, DEFAULT_SESSION * 4 / 5).await?;
+    assert!(guards.is_none(), "it was granted with most of its session timeout gone");
+    stage.grant_after_a_stall(2 * TICK).await
 }
 
 /// A client leaves a server that is silent for T/4, so it takes a shorter stall for it to be granted.
@@ -106,7 +123,7 @@ async fn a_grant_through_a_follower_that_was_stalled_makes_no_second_holder() ->
 #[tokio::test]
 async fn a_grant_after_a_stall_too_short_to_notice_makes_no_second_holder() -> Result<()> {
     let stage = Stage::new(TICK / 4).await?;
-    stage.grant_after_a_stall("/lock", DEFAULT_SESSION, DEFAULT_SESSION / 6).await
+    stage.grant_after_a_stall(DEFAULT_SESSION).await
 }
 
 #[tokio::test]

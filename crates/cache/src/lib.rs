@@ -60,6 +60,8 @@
 //!
 //! Nodes that may not be read are also tried again every 3 s, up to 100 of a client's in that time.
 
+// This crate's tests are in the repository's tests/tests/recipes/cache.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod audit;

@@ -39,6 +39,8 @@
 //! | `metrics` | Figures for the `metrics` crate |
 //! | `backoff` | Retry policies from the `backoff` crate |
 
+// This crate's tests are in the repository's tests/tests/recipes/core.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 /// Nothing implements this. It is the bound by which [`forbid_clone`] fails.

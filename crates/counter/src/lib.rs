@@ -7,6 +7,8 @@
 //! | A number that many read and few change | [`SharedCount`] |
 //! | Any other such value | [`SharedValue`] |
 
+// This crate's tests are in the repository's tests/tests/recipes/counter.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod atomic;

@@ -26,6 +26,8 @@
 //!
 //! The `tower` feature adds `ServiceRegistry::discover`, which feeds tower's load balancers.
 
+// This crate's tests are in the repository's tests/tests/recipes/discovery.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 #[cfg(feature = "tower")]

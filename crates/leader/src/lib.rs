@@ -36,6 +36,8 @@
 //!
 //! Use one kind of election on a path: in Java, a latch and a selector ignore each other.
 
+// This crate's tests are in the repository's tests/tests/recipes/leader.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod active_standby;

@@ -82,6 +82,8 @@
 //! unknown, a dead letter may be stored twice, and [`Put::add_to`] and a `put_all` of several items
 //! lead to [`Unsupported`](zk_recipes_core::ErrorKind::Unsupported).
 
+// This crate's tests are in the repository's tests/tests/recipes/queue.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod backlog;

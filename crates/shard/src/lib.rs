@@ -58,6 +58,8 @@
 //! a planner that has crashed waits for its session to expire, shards keep running and none moves. The
 //! count and the last members' plans stay when the fleet has gone: delete the path to forget them.
 
+// This crate's tests are in the repository's tests/tests/recipes/shard.
+
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod assign;

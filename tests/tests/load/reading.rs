@@ -58,6 +58,7 @@ async fn a_cache_on_3_4_is_not_live_while_its_watches_are_being_set_again() -> R
     reader.link().release();
     reader.link().reversed().release();
     sleep(Duration::from_secs(6)).await;
+    assert!(cache.snapshot().len() < 201, "it should still be reading");
     while cache.snapshot().len() < 201 {
         assert_eq!(cache.status(), Status::Stale);
         sleep(Duration::from_millis(100)).await;

@@ -1,41 +1,16 @@
-//! Every recipe against one real server, whichever version the testkit finds.
+//! Every recipe against one real server, whichever version the testkit finds. Each crate has a folder.
+//! Tests that need Curator are in its `java` module, and those that need kazoo in its `kazoo` module.
 
+mod across;
 mod barrier;
 mod cache;
-mod cache_blind_spots;
-mod cache_credentials;
-mod cache_model;
-mod compression_java;
-mod conformance;
-mod connection;
+mod core;
 mod counter;
+mod curator;
 mod discovery;
-mod errors;
-mod java;
-mod java_discovery;
-mod kazoo;
 mod leader;
-mod leftovers;
-mod lock_family;
-mod lost_replies;
+mod lock;
 mod manual;
-mod mixed_java;
-mod mutex;
-mod nodes;
-mod outage;
-mod overflow;
-mod paths;
-mod persistent_node;
 mod queue;
-mod queue_faults;
-mod queue_java;
-mod round_trips;
-mod send;
 mod shard;
-mod shared_limit;
-mod slow_link;
-mod subtree;
-mod token;
-mod watches;
-mod work;
-mod worker_id;
+mod sim;

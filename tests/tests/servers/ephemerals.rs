@@ -10,9 +10,7 @@ use zk_recipes::discovery::PersistentNode;
 use zk_recipes::lock::Mutex;
 use zk_recipes::{Client, CreateMode, ErrorKind, Transaction};
 use zk_recipes_testkit::{TestServer, eventually};
-use zk_recipes_tests::{Result, connect_with, soon};
-
-use crate::is_before;
+use zk_recipes_tests::{Result, connect_with, require_version, soon};
 
 const MAX_BUFFER: usize = 50_000;
 const BUDGET: usize = MAX_BUFFER * 3 / 2;
@@ -98,10 +96,8 @@ async fn small_client(server: &TestServer) -> Result<Client> {
 }
 
 #[tokio::test]
-async fn no_call_makes_more_ephemeral_nodes_than_the_server_can_close() -> Result<()> {
-    if is_before((3, 6)).await? {
-        return Ok(());
-    }
+async fn no_call_makes_more_ephemeral_nodes_than_the_server_can_close_needs_3_6() -> Result<()> {
+    require_version((3, 6)).await?;
     let server = small_server().await?;
     for ways in WAYS.chunks(1).chain([&WAYS[..]]) {
         let client = small_client(&server).await?;
@@ -115,10 +111,8 @@ async fn no_call_makes_more_ephemeral_nodes_than_the_server_can_close() -> Resul
 }
 
 #[tokio::test]
-async fn room_comes_back_when_nodes_are_released_or_deleted_by_anyone() -> Result<()> {
-    if is_before((3, 6)).await? {
-        return Ok(());
-    }
+async fn room_comes_back_when_nodes_are_released_or_deleted_by_anyone_needs_3_6() -> Result<()> {
+    require_version((3, 6)).await?;
     let server = small_server().await?;
     let (client, other) = (small_client(&server).await?, small_client(&server).await?);
     let session = client.session().await?.id();
@@ -148,10 +142,8 @@ async fn until_there_is_room(client: &Client) -> Result<()> {
 }
 
 #[tokio::test]
-async fn ten_thousand_ordinary_locks_fit() -> Result<()> {
-    if is_before((3, 6)).await? {
-        return Ok(());
-    }
+async fn ten_thousand_ordinary_locks_fit_needs_3_6() -> Result<()> {
+    require_version((3, 6)).await?;
     // The testkit's default would search all 10,000 parents ten times a second.
     let options = TestServer::builder().jvm_flag("-Dznode.container.checkIntervalMs=60000");
     let server = options.start().await?;

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use zk_recipes::lock::Mutex;
 use zk_recipes::{Client, ErrorKind};
 use zk_recipes_testkit::{Proxy, TestServer, eventually};
-use zk_recipes_tests::{Result, connect_with, inner_argument, rerun, soon};
+use zk_recipes_tests::{Result, connect_with, inner_argument, require_version, rerun, soon};
 
 /// nss_wrapper gives the inner process a hosts file of its own.
 #[test]
@@ -94,12 +94,10 @@ async fn a_server_that_never_resumes_a_session_is_named_as_unsupported() -> Resu
 }
 
 #[tokio::test]
-async fn a_server_with_keepers_node_has_to_resume_a_session_even_if_it_grants_the_timeout()
+async fn a_server_with_keepers_node_has_to_resume_a_session_even_if_it_grants_the_timeout_needs_3_6()
 -> Result<()> {
     // Keeper answers a multi-read, which is where the client looks for its node.
-    if crate::is_before((3, 6)).await? {
-        return Ok(());
-    }
+    require_version((3, 6)).await?;
     let server = TestServer::start().await?;
     let admin = Client::connect(server.connect_string()).await?;
     admin.create("/keeper/api_version", "2").with_parents().await?;

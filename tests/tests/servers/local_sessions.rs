@@ -5,15 +5,11 @@ use std::time::Duration;
 use zk_recipes::leader::ActiveStandby;
 use zk_recipes::{Client, Transaction};
 use zk_recipes_testkit::{Op, TestEnsemble, TestServer, eventually};
-use zk_recipes_tests::{Result, connect_with, soon};
-
-use crate::is_before;
+use zk_recipes_tests::{Result, connect_with, require_version, soon};
 
 #[tokio::test]
-async fn a_late_delete_of_a_closed_session_spares_the_successors_node() -> Result<()> {
-    if is_before((3, 5)).await? {
-        return Ok(());
-    }
+async fn a_late_delete_of_a_closed_session_spares_the_successors_node_needs_3_5() -> Result<()> {
+    require_version((3, 5)).await?;
     let options = TestServer::builder()
         .setting("localSessionsEnabled", true)
         .setting("localSessionsUpgradingEnabled", true)

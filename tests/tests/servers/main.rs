@@ -4,15 +4,7 @@
 mod ephemerals;
 mod exit;
 mod hosts;
+mod java;
 mod local_sessions;
 mod lookups;
-mod reconfig;
 mod settings;
-
-use zk_recipes_testkit::TestServer;
-use zk_recipes_tests::Result;
-
-/// Whether the server under test is too old to have what a test is about.
-async fn is_before(version: (u32, u32)) -> Result<bool> {
-    Ok(TestServer::shared().await?.version().await? < version)
-}

@@ -7,15 +7,12 @@ use zk_recipes::cache::{NodeCache, TreeCache};
 use zk_recipes::lock::Mutex;
 use zk_recipes::{Client, ErrorKind};
 use zk_recipes_testkit::{Direction, Op, TestEnsemble, TestServer, eventually};
-use zk_recipes_tests::{Result, SHORT_SESSION, connect_with, soon};
-
-use crate::is_before;
+use zk_recipes_tests::{Result, SHORT_SESSION, connect_with, require_version, soon};
 
 #[tokio::test]
-async fn local_sessions_without_upgrading_give_one_error_that_names_the_setting() -> Result<()> {
-    if is_before((3, 5)).await? {
-        return Ok(());
-    }
+async fn local_sessions_without_upgrading_give_one_error_that_names_the_setting_needs_3_5()
+-> Result<()> {
+    require_version((3, 5)).await?;
     let options = TestServer::builder().setting("localSessionsEnabled", true);
     let ensemble = TestEnsemble::start_with(options).await?;
     for server in [ensemble.leader().await?, ensemble.follower().await?] {
@@ -33,10 +30,9 @@ async fn local_sessions_without_upgrading_give_one_error_that_names_the_setting(
 }
 
 #[tokio::test]
-async fn caches_follow_a_server_whose_watch_manager_has_no_persistent_watches() -> Result<()> {
-    if is_before((3, 6)).await? {
-        return Ok(());
-    }
+async fn caches_follow_a_server_whose_watch_manager_has_no_persistent_watches_needs_3_6()
+-> Result<()> {
+    require_version((3, 6)).await?;
     let manager = "org.apache.zookeeper.server.watch.WatchManagerOptimized";
     let server = TestServer::builder().setting("watchManagerName", manager).start().await?;
     let (proxy, writer) = (server.proxy()?, Client::connect(server.connect_string()).await?);
@@ -68,10 +64,9 @@ async fn caches_follow_a_server_whose_watch_manager_has_no_persistent_watches() 
 
 /// Starting four servers is the slow part, so both faults share them.
 #[tokio::test]
-async fn a_stall_behind_an_observer_leaves_no_node_and_makes_no_second_holder() -> Result<()> {
-    if is_before((3, 6)).await? {
-        return Ok(());
-    }
+async fn a_stall_behind_an_observer_leaves_no_node_and_makes_no_second_holder_needs_3_6()
+-> Result<()> {
+    require_version((3, 6)).await?;
     // The servers must put up with the stalls, and a short session has two ticks.
     let tick = SHORT_SESSION / 2;
     let options = TestServer::builder().setting("tickTime", tick.as_millis());

@@ -4,6 +4,7 @@ mod backup;
 mod commands;
 mod diagnosing;
 mod following;
+mod java;
 mod locking;
 mod mistakes;
 mod stopping;

@@ -154,13 +154,13 @@ async fn a_child_that_zkr_inherited_is_not_taken_for_the_commands() -> Result<()
 
 /// Root without the capability to kill stands in for a user whose command calls `sudo`.
 #[tokio::test]
-async fn a_process_that_cannot_be_killed_is_named_and_never_called_stopped() -> Result<()> {
+async fn a_process_that_cannot_be_killed_is_named_and_never_called_stopped_needs_root() -> Result<()>
+{
     let without_kill = ["--bounding-set=-kill", "--inh-caps=-kill"];
     let mut probe = std::process::Command::new("setpriv");
-    if !probe.args(without_kill).args(["--reuid=65534", "true"]).output()?.status.success() {
-        eprintln!("skipped: only root can start a process as another user");
-        return Ok(());
-    }
+    let is_able =
+        probe.args(without_kill).args(["--reuid=65534", "true"]).output()?.status.success();
+    assert!(is_able, "only root can start a process as another user");
     let run = async |words: &str, code| {
         let site = Site::new().await?;
         let script = "setpriv --reuid=65534 sh -c 'echo $$; exec sleep 30 2>&-' & wait";

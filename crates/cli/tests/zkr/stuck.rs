@@ -7,14 +7,14 @@ use zk_recipes::leader::{ActiveStandby, LeaderLatch};
 use zk_recipes::lock::{Mutex, RwLock, Semaphore};
 use zk_recipes::queue::{Queue, SimpleQueue};
 use zk_recipes::shard::{Shard, Shards, WorkerIds};
-use zk_recipes_testkit::{TestServer, eventually};
-use zk_recipes_tests::{Peer, soon};
+use zk_recipes_testkit::eventually;
+use zk_recipes_tests::soon;
 
 use crate::Site;
 
 impl Site {
     /// Waits until `locks` shows exactly these paths, kinds, and numbers of holders and waiters.
-    async fn until_locks(&self, expected: Value) -> Result<()> {
+    pub async fn until_locks(&self, expected: Value) -> Result<()> {
         let brief = |it: &Value| {
             json!([it["path"], it["kind"], it["holders"].as_array().map(Vec::len), it["waiting"]])
         };
@@ -117,38 +117,4 @@ async fn revoke_stops_only_a_command_that_is_revocable() -> Result<()> {
     assert_eq!(willing.code().await?, Some(3));
     site.expect("revoke /deaf --wait 200ms", 1, &["need not listen"]).await?;
     site.expect("locks /deaf", 0, &["[asked to let go]"]).await
-}
-
-#[tokio::test]
-async fn curators_recipes_are_shown_and_its_holder_is_asked() -> Result<()> {
-    let site = Site::new().await?;
-    let server = TestServer::shared().await?;
-    // Curator 5 needs 3.5.
-    if server.version().await? < (3, 5) {
-        return Ok(());
-    }
-    let hosts = server.connect_string() + site.client.namespace();
-    let mut java = Peer::curator(&hosts).await?;
-    for words in [
-        "lock /lock revocable 60000",
-        "lock /rw write 60000",
-        "permit /pool 1 60000",
-        "stand /latch latch a",
-        "stand /selector selector b",
-        "queue-put /jobs priority a 7",
-    ] {
-        java.ask(words).await?;
-    }
-    site.expect("revoke /lock", 0, &["asked"]).await?;
-    assert_eq!(java.ask("revoked /lock").await?, "true");
-    java.tell("permit /pool 1 600000").await?;
-    site.until_locks(json!([
-        ["/jobs", "queue", 0, 1],
-        ["/latch", "election", 1, 0],
-        ["/lock", "lock", 1, 0],
-        ["/pool", "semaphore", 1, 1],
-        ["/rw", "rwlock", 1, 0],
-        ["/selector", "lock", 1, 0],
-    ]))
-    .await
 }

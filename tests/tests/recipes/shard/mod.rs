@@ -2,6 +2,7 @@
 
 mod faults;
 mod fleet;
+mod worker_id;
 
 use std::collections::BTreeMap;
 use std::future::pending;

@@ -6,9 +6,7 @@ use std::time::Duration;
 use zk_recipes::lock::Mutex;
 use zk_recipes::{Client, ConnectionState};
 use zk_recipes_testkit::{TestServer, eventually};
-use zk_recipes_tests::{Peer, Result, soon};
-
-use crate::is_before;
+use zk_recipes_tests::{Peer, Result, require_version, soon};
 
 /// The address and ports by which each of four servers is known to the others.
 fn peer_addresses() -> Result<Vec<String>> {
@@ -23,9 +21,7 @@ fn peer_addresses() -> Result<Vec<String>> {
 
 #[tokio::test]
 async fn a_client_that_follows_the_ensemble_outlives_all_its_hosts() -> Result<()> {
-    if is_before((3, 5)).await? {
-        return Ok(());
-    }
+    require_version((3, 5)).await?;
     let peers = peer_addresses()?;
     let start = |id: usize| {
         let options = TestServer::builder()

@@ -1,3 +1,7 @@
+mod blind_spots;
+mod credentials;
+mod model;
+
 use std::time::Duration;
 
 use zk_recipes::cache::{

@@ -1,3 +1,5 @@
+mod java;
+
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 

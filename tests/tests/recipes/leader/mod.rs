@@ -1,3 +1,5 @@
+pub mod java;
+
 use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

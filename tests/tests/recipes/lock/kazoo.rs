@@ -1,10 +1,9 @@
 //! Real kazoo on the same paths, set up as `docs/coming-from.md` says.
 
-use zk_recipes::counter::AtomicCounter;
 use zk_recipes::lock::Mutex;
 use zk_recipes_tests::{Peer, Result, Rig, is_pending, soon};
 
-use crate::java::lock;
+use super::lock;
 
 const FOR_WRITERS: &str = "-lock- __WRIT__ __READ__";
 const FOR_READERS: &str = "-lock- __WRIT__";
@@ -41,18 +40,5 @@ async fn kazoo_respects_the_holders_whose_markers_it_is_given() -> Result<()> {
         let answer = kazoo.ask(format!("try {path} {theirs} {patterns}")).await?;
         assert_eq!(answer, enters, "{theirs} with {patterns:?} beside {ours}");
     }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_kazoo_counter_is_shared_only_in_its_curator_form() -> Result<()> {
-    let rig = Rig::new().await?;
-    let mut kazoo = Peer::kazoo(&rig.server.connect_string())?;
-    let (binary, text) = (rig.at("binary"), rig.at("text"));
-    kazoo.ask(format!("add {binary} 1000 curator")).await?;
-    assert_eq!(AtomicCounter::<i32>::new(&rig.admin, &binary).increment().await?, 1001);
-    assert_eq!(kazoo.ask(format!("add {binary} 1 curator")).await?, "1002");
-    kazoo.ask(format!("add {text} 1000 text")).await?;
-    assert_eq!(AtomicCounter::<i32>::new(&rig.admin, &text).get().await?, 825_241_648);
     Ok(())
 }

@@ -100,7 +100,7 @@ async fn bad_requests_are_refused_before_they_disturb_the_connection() -> Result
             }
             assert_eq!(kind(sent), ErrorKind::TooLarge);
         }
-        assert!(accepted.is_some());
+        assert!(accepted.is_some_and(|size| size < 1_048_575), "way {way}: {accepted:?}");
     }
     assert_eq!(client.state(), zk_recipes::ConnectionState::Connected, "it never had to reconnect");
 

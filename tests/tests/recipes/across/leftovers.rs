@@ -100,6 +100,7 @@ async fn dropping_a_waiter_at_every_poll_or_losing_each_of_its_replies() -> Resu
     let rig = Rig::new().await?;
     let (client, proxy) = rig.proxied().await?;
     let mutex = Mutex::new(&client, &rig.path);
+    let (mut dropped, mut lost) = (0, 0);
     for (point, lose) in (0..16).flat_map(|point| [(point, false), (point, true)]) {
         let blockers = block(&rig).await?;
         let unblock = async {
@@ -114,10 +115,13 @@ async fn dropping_a_waiter_at_every_poll_or_losing_each_of_its_replies() -> Resu
         }
         let attempt = cancel_at(if lose { usize::MAX } else { point }, mutex.lock());
         let outcome = tokio::select! { outcome = attempt => outcome, never = unblock => never };
-        assert!(outcome.transpose()?.is_some() || !lose);
+        let is_granted = outcome.transpose()?.is_some();
+        assert!(is_granted || !lose);
+        dropped += usize::from(!is_granted);
         let only_blockers =
             async || rig.children(&rig.path).await.iter().all(|name| name.starts_with("lock-"));
         eventually("the waiter's node has gone", only_blockers).await?;
+        lost += usize::from(lose && !proxy.is_armed());
         proxy.disarm();
         client.sync().await?;
         if rig.is_at_least((3, 5)).await? {
@@ -126,6 +130,7 @@ async fn dropping_a_waiter_at_every_poll_or_losing_each_of_its_replies() -> Resu
         rig.admin.delete(&rig.path).recursive().await?;
         rig.until_clean(&client).await?;
     }
+    assert!(dropped > 2 && lost > 2, "{dropped} waiters were dropped and {lost} replies lost");
     Ok(())
 }
 

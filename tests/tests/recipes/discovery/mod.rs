@@ -1,3 +1,6 @@
+pub mod java;
+mod persistent_node;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 

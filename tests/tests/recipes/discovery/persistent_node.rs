@@ -5,7 +5,7 @@ use std::time::Duration;
 use zk_recipes::discovery::{GroupMember, PersistentNode, ServiceInstance, ServiceRegistry};
 use zk_recipes::{Acl, AuthId, Client, CreateMode, ErrorKind, Permission};
 use zk_recipes_testkit::{Direction, Op, TestServer, eventually};
-use zk_recipes_tests::{Result, Rig, kind, soon};
+use zk_recipes_tests::{Result, Rig, kind, require_version, soon};
 
 async fn allow(rig: &Rig, path: &str, what: Permission) -> Result<()> {
     rig.admin.set_acl(path, &[Acl::new(what | Permission::ADMIN, AuthId::anyone())], None).await?;
@@ -91,11 +91,9 @@ async fn a_second_owner_in_one_client_is_told_of_the_first() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_removal_whose_reply_is_lost_spares_the_next_node() -> Result<()> {
+async fn a_removal_whose_reply_is_lost_spares_the_next_node_needs_3_5() -> Result<()> {
     let rig = Rig::new().await?;
-    if !rig.is_at_least((3, 5)).await? {
-        return Ok(());
-    }
+    require_version((3, 5)).await?;
     let ((client, proxy), path) = (rig.proxied().await?, &rig.at("me"));
     let node = PersistentNode::with_ttl(&client, path, "old", Duration::from_secs(60))?;
     node.ready().await?;
@@ -118,11 +116,9 @@ async fn a_removal_whose_reply_is_lost_spares_the_next_node() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_ttl_node_whose_create_is_lost_spares_an_ephemeral_node() -> Result<()> {
+async fn a_ttl_node_whose_create_is_lost_spares_an_ephemeral_node_needs_3_5() -> Result<()> {
     let rig = Rig::new().await?;
-    if !rig.is_at_least((3, 5)).await? {
-        return Ok(());
-    }
+    require_version((3, 5)).await?;
     let ((client, proxy), path) = (rig.proxied().await?, &rig.at("me"));
     rig.admin.create(&rig.path, "").await?;
     proxy.delay(Duration::from_millis(100));
@@ -170,11 +166,10 @@ async fn a_plain_ephemeral_node_of_its_own_session_is_taken_over() -> Result<()>
 }
 
 #[tokio::test]
-async fn a_refused_value_is_stored_once_it_may_be_and_the_ttl_is_renewed_meanwhile() -> Result<()> {
+async fn a_refused_value_is_stored_once_it_may_be_and_the_ttl_is_renewed_meanwhile_needs_3_5()
+-> Result<()> {
     let rig = Rig::new().await?;
-    if !rig.is_at_least((3, 5)).await? {
-        return Ok(());
-    }
+    require_version((3, 5)).await?;
     let node = PersistentNode::with_ttl(&rig.admin, rig.at("me"), "one", Duration::from_secs(2))?;
     node.ready().await?;
     allow(&rig, node.path(), Permission::READ | Permission::CREATE).await?;

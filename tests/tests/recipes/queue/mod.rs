@@ -1,5 +1,8 @@
 //! What each kind of queue delivers, and what that costs.
 
+mod faults;
+mod java;
+
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
@@ -8,7 +11,7 @@ use futures_util::future::{join_all, try_join_all};
 use zk_recipes::queue::{DelayQueue, Failed, IdQueue, Kind, PriorityQueue, Queue, SimpleQueue};
 use zk_recipes::{Bytes, CreateMode, ErrorKind, Transaction};
 use zk_recipes_testkit::{Op, Proxy, eventually};
-use zk_recipes_tests::{Result, Rig, is_pending, kind, soon};
+use zk_recipes_tests::{Result, Rig, is_pending, kind, require_version, soon};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -232,6 +235,7 @@ async fn bad_input_is_refused_and_the_largest_item_can_still_fail() -> Result<()
         assert_eq!(error.kind(), ErrorKind::TooLarge);
         size -= 100;
     }
+    assert!(size < 1 << 20, "no put was refused");
     queue.take().await?.fail("x".repeat(5000)).await?;
     assert_eq!(queue.take().await?.reject("x".repeat(5000)).await?, Failed::DeadLetter);
     Ok(())
@@ -308,11 +312,9 @@ async fn an_idle_consumer_sends_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn quick_consumers_share_a_backlog_with_few_lost_races() -> Result<()> {
+async fn quick_consumers_share_a_backlog_with_few_lost_races_needs_3_5() -> Result<()> {
     let rig = Rig::new().await?;
-    if !rig.is_at_least((3, 5)).await? {
-        return Ok(());
-    }
+    require_version((3, 5)).await?;
     let values = fill(&rig, &Queue::new(&rig.admin, rig.at("q")), 1200).await?;
     let consumers = try_join_all((0..6).map(|_| rig.proxied())).await?;
     let done = Mutex::new(Vec::new());

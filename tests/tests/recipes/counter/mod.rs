@@ -1,3 +1,6 @@
+pub mod java;
+mod kazoo;
+
 use std::time::Duration;
 
 use futures_util::future::try_join_all;

@@ -7,7 +7,7 @@ use zk_recipes::cache::{NodeCache, Status};
 use zk_recipes::discovery::ServiceRegistry;
 use zk_recipes::{Client, Credentials, ErrorKind};
 use zk_recipes_testkit::TestServer;
-use zk_recipes_tests::{Result, Rig, kind, soon};
+use zk_recipes_tests::{Result, kind, require_version, soon};
 
 async fn server_with_password(password: &str) -> Result<TestServer> {
     let jaas = tempfile::NamedTempFile::new()?;
@@ -32,11 +32,9 @@ async fn forward(listener: TcpListener, target: tokio::sync::watch::Receiver<Soc
 }
 
 #[tokio::test]
-async fn refused_credentials_are_the_error_of_every_wait() -> Result<()> {
+async fn refused_credentials_are_the_error_of_every_wait_needs_3_6() -> Result<()> {
     // Older servers cannot require SASL.
-    if !Rig::new().await?.is_at_least((3, 6)).await? {
-        return Ok(());
-    }
+    require_version((3, 6)).await?;
     let (old, new) = tokio::try_join!(server_with_password("old"), server_with_password("new"))?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let builder = Client::builder().hosts(listener.local_addr()?.to_string());

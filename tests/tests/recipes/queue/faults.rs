@@ -9,7 +9,7 @@ use zk_recipes::{ErrorKind, Transaction};
 use zk_recipes_testkit::{Direction, Op, Proxy, eventually};
 use zk_recipes_tests::{Result, Rig, cancel_at, is_pending, kind, soon};
 
-use crate::queue::{drain, fill};
+use super::{drain, fill};
 
 const LOSSES: [fn(&Proxy, Op); 2] = [Proxy::lose_reply, Proxy::lose_request];
 

@@ -7,7 +7,7 @@ use zk_recipes::queue::{DelayQueue, IdQueue, Kind, PriorityQueue, Queue, SimpleQ
 use zk_recipes_testkit::eventually;
 use zk_recipes_tests::{Peer, Result, Rig, is_pending, soon};
 
-use crate::queue::drain;
+use super::drain;
 
 async fn with_curator() -> Result<(Rig, Peer)> {
     let rig = Rig::new().await?;
