@@ -253,16 +253,20 @@ async fn the_advice_for_certificates_that_only_java_takes_works() -> Result<()> 
         anyhow::Ok((builder(hosts).tls(trusting(authority)?), server))
     };
 
-    // From OpenSSL 3.2 this makes certificates of version 3, which need no advice.
-    sign("me", "")?;
-    if let Err(error) = trusting("ca.pem") {
-        sign_as_advised("me", &error.to_string())?;
-        sign("server", "")?;
-        let (client, _server) = serve("ca.pem").await?;
-        sign_as_advised("server", &refusal(client).await)?;
-        let (client, _server) = serve("ca.pem").await?;
-        soon(client.connect()).await?;
-    }
+    // From OpenSSL 3.2 a certificate is of version 1 only with this option, which older ones lack.
+    let sign_as_version_1 = |name: &str| {
+        let subject = format!("-key {name}.key -subj /CN=localhost -out {name}.pem");
+        run(&format!("req -new -x509v1 -config /dev/null -CA ca.pem -CAkey ca.key {subject}"))
+            .or_else(|_| sign(name, ""))
+    };
+    sign_as_version_1("me")?;
+    let Err(error) = trusting("ca.pem") else { panic!("a certificate of version 1 was taken") };
+    sign_as_advised("me", &error.to_string())?;
+    sign_as_version_1("server")?;
+    let (client, _server) = serve("ca.pem").await?;
+    sign_as_advised("server", &refusal(client).await)?;
+    let (client, _server) = serve("ca.pem").await?;
+    soon(client.connect()).await?;
 
     let self_sign = "req -x509 -key server.key -subj /CN=localhost -out server.pem";
     run(self_sign)?;

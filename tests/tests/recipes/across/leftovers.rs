@@ -171,6 +171,7 @@ async fn a_release_goes_on_until_it_is_confirmed() -> Result<()> {
     let guard = mutex.lock().await?;
     proxy.lose_request(Op::Delete);
     guard.release().await?;
+    assert!(!proxy.is_armed(), "nothing was lost");
     assert_eq!(rig.children(&rig.path).await, [""; 0]);
 
     let guard = mutex.lock().await?;

@@ -32,8 +32,10 @@ async fn a_retry_recognises_its_own_write() -> Result<()> {
     for lose in [zk_recipes_testkit::Proxy::lose_reply, zk_recipes_testkit::Proxy::lose_request] {
         lose(&proxy, Op::Create);
         client.create(&rig.path, "a").idempotent().await?;
+        assert!(!proxy.is_armed(), "nothing was lost");
         lose(&proxy, Op::Set);
         assert_eq!(client.set(&rig.path, "b").if_version(0).idempotent().await?.version, 1);
+        assert!(!proxy.is_armed(), "nothing was lost");
         for mode in [
             CreateMode::PersistentSequential,
             CreateMode::EphemeralSequential,
@@ -41,9 +43,11 @@ async fn a_retry_recognises_its_own_write() -> Result<()> {
         ] {
             lose(&proxy, Op::Create);
             let path = client.create(rig.at("n-"), "").mode(mode).protected().await?;
+            assert!(!proxy.is_armed(), "nothing was lost");
             assert_eq!(rig.children(&rig.path).await, [zk_recipes::path::split(&path).1]);
             lose(&proxy, Op::Delete);
             client.delete(&path).idempotent().await?;
+            assert!(!proxy.is_armed(), "nothing was lost");
         }
         client.delete(&rig.path).await?;
     }

@@ -184,6 +184,7 @@ async fn a_recursive_delete_is_batched_and_refuses_the_servers_own_nodes() -> Re
     );
     proxy.lose_reply(Op::Transaction);
     client.delete(&rig.path).recursive().await?;
+    assert!(!proxy.is_armed(), "nothing was lost");
     assert_eq!(client.exists(&rig.path).await?, None);
     assert!(proxy.requests(Op::Transaction) + proxy.requests(Op::Delete) < 20);
     Ok(())

@@ -94,6 +94,7 @@ async fn a_seed_whose_reply_is_lost_is_not_stored_twice() -> Result<()> {
     rig.admin.create(&rig.path, "").await?;
     proxy.lose_reply(Op::Create);
     assert_eq!(SharedCount::open(&client, &rig.at("kept"), 7).await?.get()?.value, Count(7));
+    assert!(!proxy.is_armed(), "nothing was lost");
 
     // The delay gives the peer time to come between the create and the reconnect.
     proxy.delay(Duration::from_millis(100));

@@ -35,6 +35,7 @@ async fn a_node_is_left_alone_by_a_reconnect_and_comes_back_after_deletion_or_ex
 
     proxy.lose_reply(Op::Set);
     node.set("two").await?;
+    assert!(!proxy.is_armed(), "nothing was lost");
     assert_eq!(kind(node.set(vec![0; 2 << 20]).await), ErrorKind::TooLarge);
     rig.admin.delete(node.path()).await?;
     let czxid = until_reborn(&rig, node.path(), before.stat.czxid).await?;
