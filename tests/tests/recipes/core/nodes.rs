@@ -100,7 +100,7 @@ async fn bad_requests_are_refused_before_they_disturb_the_connection() -> Result
             }
             assert_eq!(kind(sent), ErrorKind::TooLarge);
         }
-        assert!(accepted.is_some());
+        assert!(accepted.is_some_and(|size| size < 1_048_575), "way {way}: {accepted:?}");
     }
     assert_eq!(client.state(), zk_recipes::ConnectionState::Connected, "it never had to reconnect");
 
@@ -184,6 +184,7 @@ async fn a_recursive_delete_is_batched_and_refuses_the_servers_own_nodes() -> Re
     );
     proxy.lose_reply(Op::Transaction);
     client.delete(&rig.path).recursive().await?;
+    assert!(!proxy.is_armed(), "nothing was lost");
     assert_eq!(client.exists(&rig.path).await?, None);
     assert!(proxy.requests(Op::Transaction) + proxy.requests(Op::Delete) < 20);
     Ok(())
