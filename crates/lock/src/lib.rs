@@ -56,6 +56,7 @@
 //!   differ, `contenders` shows the old one until the lock is granted.
 //! - Readers that waited inside the process together share one node.
 
+// This crate's tests are in the repository's tests/tests/recipes/lock.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod acquire;
