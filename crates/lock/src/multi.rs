@@ -1,6 +1,7 @@
 //! Several mutexes under one guard. A caller waits for one only while it has all those whose paths sort
-//! before it, and none after it, so that no two callers can each hold a lock that the other waits for. It
-//! tries many at once, since they are usually free, and lets go of any that lie beyond one that is not.
+//! before it, and keeps none after it, so that no two callers can each hold a lock that the other waits for. It
+//! tries many at once, since they are usually free. A try never waits for a rival, and once the tries are answered
+//! it lets go of any locks that lie beyond one that is taken.
 
 use std::collections::BTreeSet;
 use std::pin::pin;

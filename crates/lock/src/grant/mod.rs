@@ -3,21 +3,25 @@
 //! # Why two rivals are never both granted
 //!
 //! The server numbers a lock's nodes in the order in which it creates them. Two contenders are *rivals* unless
-//! both are readers. A waiter lists the line after its own node was made, so it sees every rival with a lower
-//! number, and it is granted only when each of those has left. Of any two rivals the later one therefore waits
-//! for the earlier one, and the earlier one has stopped holding before it leaves: its owner ends the hold before
-//! it deletes the node, and the lease ends the hold before the server can expire the session.
+//! both are readers. A waiter takes a listing of the line that shows its own node, and so every rival with a lower
+//! number. (Number 0 needs none.) It is granted only when each of those has left. Of any two rivals the later one
+//! therefore waits for the earlier one, and the earlier one has stopped holding before it leaves: its owner ends the
+//! hold before it deletes the node, and the lease ends the hold before the server can expire the session. Readers
+//! that share a node leave together, with the last of them.
 //!
-//! So one listing would do, but for a *downgrade*: a writer creates a read node with its own number, and then
-//! deletes its write node. That is the only way to join ahead of somebody. It does not concern readers. Anybody
-//! else lists again after a writer has left, unless it knows that there was no downgrade, in one of two ways:
+//! A rival of the same session is a *sibling*. It *hands over* when its hold has ended and all of its fenced writes
+//! have been answered, and then counts as having left, although its node is still on its way out. Other sessions
+//! still wait for both nodes. If a sibling other than a reader had been granted, it had waited for everybody ahead of
+//! it, so its handover says that those have left too.
 //!
-//! - The writer's name says that it writes to its node between those two steps, and the node was watched from
-//!   before any write until its deletion.
-//! - The writer was a *sibling*, a task of the same session, and handed over, which it does not after a downgrade.
+//! So one listing would do, but for a *downgrade*: a writer creates a read node, with its own number spelt out in the
+//! name, and then deletes its write node. That is the only way to join ahead of somebody, and does not concern readers.
+//! Anybody else lists again after a writer has left, and that listing shows the read node, which was made first. It
+//! can skip this only if it knows that there was no downgrade:
 //!
-//! A sibling hands over when its hold has ended and all of its fenced writes have been answered. It then counts
-//! as having left, although its node is still on its way out. Other sessions still wait for both nodes.
+//! - The writer's name has a UUID of version 8, which says that it writes to its node between those two steps. A watch
+//!   that was set on version 0 of the node and reports its deletion shows that it did not. A reconnect ends that watch.
+//! - The writer was a sibling and handed over, which it does not after a downgrade.
 //!
 //! # Why a release wakes few
 //!

@@ -39,8 +39,9 @@ const MOST_AT_ONCE: usize = 1000;
 /// cancel-safe, rides out disconnects, and tells its holders of a loss in time, as
 /// [every lock](crate#what-every-lock-promises) does.
 ///
-/// All users of a path must give the same limit. A Rust caller fails with `Conflict` while a Rust peer
-/// with another limit has a permit; a Java peer's limit cannot be seen. To change the limit while
+/// All users of a path must give the same limit. To catch a mistake, a Rust caller fails with `Conflict` if
+/// the oldest Rust peer with a permit has another. It cannot see a Java peer's limit, or that of one which releases just then.
+/// To change the limit while
 /// processes run, use [`with_shared_limit`](Self::with_shared_limit).
 ///
 /// # On the server

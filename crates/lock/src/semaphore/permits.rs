@@ -185,8 +185,8 @@ impl Attempt {
         }
     }
 
-    /// Fails if a peer has another limit. Each Rust peer checks this before it holds, so it is enough to
-    /// compare with the oldest of them.
+    /// Fails if the oldest peer that states a limit has another. Each Rust peer checks this before it holds, so one
+    /// stands for all, unless it goes before its node can be read.
     async fn check_limit(&self, claim: &Claim) -> Result<()> {
         let Pool { path: semaphore, folder, limit: Limit::Fixed(own), .. } = &self.pool else {
             return Ok(());
