@@ -109,7 +109,7 @@ impl<K> Hold<K> {
 impl<K> Guard<K> {
     /// Like [`Hold::commit`], and releases in the same transaction. That saves a round trip, and no crash can fall
     /// between the two. The hold ends when this is first polled, and the guard is released even if the transaction
-    /// is refused.
+    /// is refused. A reader that shares its node with other tasks commits first, and then releases.
     ///
     /// # Errors
     ///
