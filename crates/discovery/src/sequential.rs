@@ -34,10 +34,11 @@ impl Sequential {
             *self.unsettled() = Some((session.clone(), data.clone()));
             let create =
                 session.client().create(prefix, data).mode(CreateMode::EphemeralSequential);
-            // A claim on a node of its own session takes that node over.
+            // A claim would make the node anew if it has gone. Its parent may be new by then, and would fail every
+            // create once its own count had come to that number.
             if let Some(made) =
                 unless(ErrorKind::OutcomeUnknown, create.with_container_parents().await)?
-                && let Some(node) = session.try_claim(&made, data).await?
+                && let Some(node) = session.adopt(&made).await?
             {
                 *self.unsettled() = None;
                 return Ok(node);
@@ -66,7 +67,7 @@ impl Sequential {
             if read.flatten().is_some_and(|node| {
                 node.stat.ephemeral_owner == i64::from(session.id()) && node.value == data
             }) {
-                found = session.try_claim(&path, &data).await?;
+                found = session.adopt(&path).await?;
             }
         }
         *self.unsettled() = None;

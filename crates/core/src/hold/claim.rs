@@ -65,6 +65,19 @@ impl Session {
         }
     }
 
+    /// Takes over the node at `path` if it is this session's and has no owner. Unlike a claim, it never makes one.
+    #[doc(hidden)]
+    pub async fn adopt(&self, path: &str) -> Result<Option<OwnedNode>> {
+        let (full, began) = (self.client().config().absolute(path), self.client().runtime().now());
+        let Some(claim) = self.state().claims.enter_if_vacant(&full) else { return Ok(None) };
+        let found = self.client().exists(path).await?;
+        let Some(stat) = found.filter(|it| it.ephemeral_owner == self.id().0) else {
+            return Ok(None);
+        };
+        let made = Made { path: full, czxid: Some(stat.czxid) };
+        OwnedNode::new(self, Cleanup::of_fixed(self, &made.path, claim), made, began).await
+    }
+
     async fn create_fixed(
         &self,
         path: &str,

@@ -78,6 +78,13 @@ impl Cleanup {
         Ok((cleanup, made))
     }
 
+    /// For a node of this session that exists at the server's `path`.
+    pub(super) fn of_fixed(session: &Session, path: &str, claim: Counted) -> Self {
+        let target =
+            Target { stage: Stage::Made(path.to_owned()), name: Name::Fixed { _claim: claim } };
+        Self { session: session.clone(), target: Some(target) }
+    }
+
     /// From now on it removes the node at the server's `path`.
     pub(super) fn take_over(&mut self, path: &str) {
         let Some(Target { stage, name }) = &mut self.target else { return };

@@ -210,6 +210,21 @@ async fn a_sequential_node_comes_back_under_a_new_number() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_sequential_node_never_takes_a_number_that_its_parent_has_not_given_out() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    rig.admin.create(&rig.path, "").await?;
+    proxy.hold(Direction::ToClient);
+    let node = PersistentNode::sequential(&client, rig.at("member_"), "")?;
+    rig.until_children(&rig.path, 1).await?;
+    rig.admin.delete(rig.at("member_0000000000")).await?;
+    proxy.heal();
+    node.ready().await?;
+    assert_eq!(rig.children(&rig.path).await, ["member_0000000001"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_sequential_node_is_neither_doubled_nor_left_by_a_lost_reply_or_a_removal() -> Result<()>
 {
     let rig = Rig::new().await?;
