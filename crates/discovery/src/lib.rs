@@ -39,7 +39,6 @@ mod payload;
 mod persistent;
 mod provider;
 mod registry;
-mod sequential;
 
 pub use group::GroupMember;
 pub use instance::{ServiceInstance, ServiceType, UriPart, UriSpec};

@@ -17,8 +17,6 @@ use tracing::{error, info};
 use zk_recipes_core::recipe::{OwnedNode, Session, backoff, sleep, timeout, unless};
 use zk_recipes_core::{Bytes, Client, CreateMode, Error, ErrorKind, Result, Stat, path};
 
-use crate::sequential::Sequential;
-
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long an owner in this client that has just been dropped gets to give up the path.
@@ -27,7 +25,7 @@ const HANDOVER: Duration = Duration::from_secs(1);
 /// Which sort of node is kept.
 pub(crate) enum Kind {
     Ephemeral,
-    Sequential(Sequential),
+    Sequential,
     Ttl(Duration),
 }
 
@@ -81,10 +79,13 @@ impl NodeTask {
         };
         let node = match (owned.into_inner(), &self.kind) {
             (None, Kind::Ttl(_)) if is_removed => return self.remove_ttl_node().await,
-            (None, Kind::Sequential(sequential)) => match sequential.find(&self.path).await {
-                Err(error) if is_about_the_session(error.kind()) => None,
-                found => found?,
-            },
+            (None, Kind::Sequential) if is_removed => {
+                // A create that was cut short is undone in the background.
+                if let Ok(session) = self.client.session().await {
+                    session.flush_deletes(path::split(&self.path).0).await;
+                }
+                None
+            }
             (node, _) => node,
         };
         OptionFuture::from(node.map(OwnedNode::remove)).await.unwrap_or(Ok(()))
@@ -187,8 +188,8 @@ impl NodeTask {
         *owned = None;
         self.note_presence(false);
         *owned = Some(match &self.kind {
-            Kind::Sequential(sequential) => {
-                let node = sequential.create(session, &self.path, data).await?;
+            Kind::Sequential => {
+                let node = session.create_numbered(&self.path, data).await?;
                 self.actual.send_modify(|it| it.numbered_path = Some(node.path().to_owned()));
                 node
             }

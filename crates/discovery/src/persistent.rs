@@ -9,7 +9,6 @@ use zk_recipes_core::recipe::{encode, spawn, until_acknowledged, until_removed};
 use zk_recipes_core::{Client, Encode, Error, ErrorKind, Result};
 
 use crate::node_task::{Actual, Desired, Kind, NodeTask};
-use crate::sequential::Sequential;
 
 /// The TTL is renewed at half its length, which must leave time for a request.
 const SHORTEST_TTL: Duration = Duration::from_millis(100);
@@ -76,12 +75,7 @@ impl PersistentNode {
         prefix: impl AsRef<str>,
         value: impl Encode,
     ) -> Result<Self> {
-        Self::start(
-            client,
-            prefix.as_ref().to_owned(),
-            value,
-            Kind::Sequential(Sequential::default()),
-        )
+        Self::start(client, prefix.as_ref().to_owned(), value, Kind::Sequential)
     }
 
     /// Starts to keep a node that outlasts sessions and restarts, and goes about `ttl` after this value

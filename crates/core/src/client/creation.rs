@@ -18,10 +18,12 @@ use super::new_node::is_below_namespace;
 use super::{Attempts, Config, NewNode, Parents, reap_stand_ins};
 use crate::session::{Answer, Connection, Fault, PendingReply, Priority};
 use crate::transport::{Request, Response, ServerVersion, Write};
-use crate::types::{CreateMode, ErrorKind, Outcome, Result, SessionId, path};
+use crate::types::{CreateMode, ErrorKind, Node, Outcome, Result, SessionId, path};
 
 /// How often a parent may vanish again before the create gives up.
 const PARENT_ROUNDS: usize = 100;
+/// How many digits the server appends to a sequential name.
+const DIGITS: usize = 10;
 
 /// How a node can be told from those that others have made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +34,9 @@ pub(crate) enum Mark {
     Name,
     /// By its session. The caller keeps that session's other tasks away from the path.
     Owner,
+    /// By its session, its data and the start of its numbered name, and by having no claim on it yet. The caller keeps
+    /// that session's other tasks from making such a node meanwhile.
+    Unclaimed,
     /// By its data, which the caller has said is enough.
     Data,
 }
@@ -92,15 +97,19 @@ impl Creation {
         &self.node
     }
 
+    pub(crate) fn mark(&self) -> Mark {
+        self.mark
+    }
+
     /// Tries until the node is made, or gives `None` if another is in the way.
     ///
-    /// The node's `owner`, if it has one, is told the path or prefix of each create that may yet arrive. With an
+    /// The node's `owner`, if it has one, is told of each create that may yet arrive. With an
     /// owner no outcome is unknown, since it removes whatever is made.
     pub(crate) async fn run(
         &mut self,
         config: &Config,
         attempts: &mut Attempts<'_>,
-        owner: Option<&(dyn Fn(&str) + Sync)>,
+        owner: Option<&(dyn Fn(&NewNode) + Sync)>,
     ) -> Result<Option<Made>> {
         let mut has_doubted = false;
         loop {
@@ -138,11 +147,11 @@ impl Creation {
         attempts: &mut Attempts<'_>,
         connection: &Connection,
         session: SessionId,
-        owner: Option<&(dyn Fn(&str) + Sync)>,
+        owner: Option<&(dyn Fn(&NewNode) + Sync)>,
     ) -> Result<()> {
         let (is_same_session, may_be_late) =
             (session == connection.session.id, connection.session.may_have_late_writes());
-        owner.filter(|_| may_be_late).inspect(|tell| tell(&self.node.path));
+        owner.filter(|_| may_be_late).inspect(|tell| tell(&self.node));
         if self.mark == Mark::Name {
             // Two nodes could come of it, which is harmless only if the first is sure to be removed.
             let is_removed = owner.is_some() || (!is_same_session && self.node.mode.is_ephemeral());
@@ -174,23 +183,11 @@ impl Creation {
         if let State::InDoubt(session) = self.state {
             // An ephemeral node of an earlier session goes with it, and must not be taken for this one's.
             let is_void = self.node.mode.is_ephemeral() && session != connection.session.id;
-            let found = if is_void { None } else { self.find(connection).await? };
+            let found =
+                if is_void { None } else { find(connection, &self.node, self.mark).await? };
             self.state = found.map_or(State::Unsent, State::Made);
         }
         Ok(if let State::Made(made) = &self.state { Some(made.clone()) } else { None })
-    }
-
-    async fn find(&self, connection: &Connection) -> Answer<Option<Made>> {
-        let NewNode { path, data, mode, .. } = &self.node;
-        if self.mark != Mark::Data {
-            return find(connection, path, self.mark).await;
-        }
-        let owner = if mode.is_ephemeral() { connection.session.id.0 } else { 0 };
-        let found = connection.get(path).await.map(Some).or_else(Fault::unless_absent)?;
-        let ours = found.filter(|it| {
-            it.value == data && (it.stat.version, it.stat.ephemeral_owner) == (0, owner)
-        });
-        Ok(ours.map(|node| Made { path: path.clone(), czxid: Some(node.stat.czxid) }))
     }
 
     /// Makes one try, with any parents that are missing. It gives `None` if another node is in the way.
@@ -324,14 +321,50 @@ impl Creation {
     }
 }
 
-/// The node that has this mark: one whose name starts as `path` does, or this session's at `path`.
-pub(crate) async fn find(connection: &Connection, path: &str, mark: Mark) -> Answer<Option<Made>> {
-    if mark == Mark::Name {
-        let (parent, prefix) = path::split(path);
-        let names = connection.children(parent).await.or_else(Fault::unless_absent)?;
-        let name = names.iter().find(|name| name.starts_with(prefix));
-        return Ok(name.map(|name| Made { path: path::join(parent, name), czxid: None }));
+/// What a create of `node` has made, as far as `mark` tells.
+pub(crate) async fn find(
+    connection: &Connection,
+    node: &NewNode,
+    mark: Mark,
+) -> Answer<Option<Made>> {
+    let (parent, prefix) = path::split(&node.path);
+    let candidates = match mark {
+        Mark::None => return Ok(None),
+        Mark::Owner => return find_own(connection, &node.path).await,
+        Mark::Data => vec![node.path.clone()],
+        Mark::Name | Mark::Unclaimed => {
+            let mut names = connection.children(parent).await.or_else(Fault::unless_absent)?;
+            names.retain(|name| name.starts_with(prefix));
+            names.sort();
+            names.iter().rev().map(|name| path::join(parent, name)).collect()
+        }
+    };
+    let owner = if node.mode.is_ephemeral() { connection.session.id.0 } else { 0 };
+    for path in candidates {
+        if mark == Mark::Name {
+            return Ok(Some(Made { path, czxid: None }));
+        } else if mark == Mark::Unclaimed
+            && (path.len() != node.path.len() + DIGITS
+                || connection.session.claims.enter_if_vacant(&path).is_none())
+        {
+            continue;
+        }
+        match connection.get(&path).await {
+            Ok(Node { value, stat })
+                if value == node.data && (stat.version, stat.ephemeral_owner) == (0, owner) =>
+            {
+                return Ok(Some(Made { path, czxid: Some(stat.czxid) }));
+            }
+            // A neighbour that may not be read is somebody else's.
+            Err(fault) if mark == Mark::Unclaimed && fault.is(ErrorKind::NotAuthorized) => {}
+            other => other.map(drop).or_else(Fault::unless_absent)?,
+        }
     }
+    Ok(None)
+}
+
+/// The node at `path`, if it is this session's.
+pub(crate) async fn find_own(connection: &Connection, path: &str) -> Answer<Option<Made>> {
     let ours =
         connection.exists(path).await?.filter(|it| it.ephemeral_owner == connection.session.id.0);
     Ok(ours.map(|stat| Made { path: path.to_owned(), czxid: Some(stat.czxid) }))

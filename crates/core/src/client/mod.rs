@@ -35,7 +35,7 @@ pub use self::builder::ClientBuilder;
 pub(crate) use self::bulk::read_all;
 pub(crate) use self::config::Config;
 pub use self::create::Create;
-pub(crate) use self::creation::{Creation, Made, Mark, find};
+pub(crate) use self::creation::{Creation, Made, Mark, find, find_own};
 pub use self::delete::Delete;
 pub(crate) use self::new_node::{NewNode, Parents, reap_stand_ins};
 pub use self::scope::{AnySession, OneSession, Scope};

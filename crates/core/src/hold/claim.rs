@@ -65,17 +65,30 @@ impl Session {
         }
     }
 
-    /// Takes over the node at `path` if it is this session's and has no owner. Unlike a claim, it never makes one.
+    /// Creates a node whose name is `prefix` and a number, for readers that allow no UUID in it. Once made, it is
+    /// owned as a claim is.
     #[doc(hidden)]
-    pub async fn adopt(&self, path: &str) -> Result<Option<OwnedNode>> {
-        let (full, began) = (self.client().config().absolute(path), self.client().runtime().now());
-        let Some(claim) = self.state().claims.enter_if_vacant(&full) else { return Ok(None) };
-        let found = self.client().exists(path).await?;
-        let Some(stat) = found.filter(|it| it.ephemeral_owner == self.id().0) else {
-            return Ok(None);
-        };
-        let made = Made { path: full, czxid: Some(stat.czxid) };
-        OwnedNode::new(self, Cleanup::of_fixed(self, &made.path, claim), made, began).await
+    pub async fn create_numbered(&self, prefix: &str, value: impl Encode) -> Result<OwnedNode> {
+        let (config, began) = (self.client().config(), self.client().runtime().now());
+        let (data, claims) = (codec::encode(prefix, value)?, &self.state().claims);
+        let node = NewNode::new(
+            config,
+            prefix,
+            data,
+            CreateMode::EphemeralSequential,
+            Parents::Containers,
+        )?;
+        loop {
+            claims.vacant(&node.path).await;
+            let Some(claim) = claims.enter_if_vacant(&node.path) else { continue };
+            let creation = Creation::new(config, node.clone(), Mark::Unclaimed)?;
+            let (cleanup, made) =
+                Cleanup::create(self, creation, Some(claim), ("create", prefix)).await?;
+            let made = made.ok_or_else(|| Error::new(ErrorKind::NodeExists, "create", prefix))?;
+            if let Some(owned) = OwnedNode::new(self, cleanup, made, began).await? {
+                return Ok(owned);
+            }
+        }
     }
 
     async fn create_fixed(

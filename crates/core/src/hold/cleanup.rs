@@ -18,7 +18,7 @@ use tracing::warn;
 
 use super::Session;
 use super::sibling::Ownership;
-use crate::client::{Config, Creation, Made, Mark, find, reap_stand_ins};
+use crate::client::{Config, Creation, Made, Mark, NewNode, find, find_own, reap_stand_ins};
 use crate::session::{
     Answer, Connection, Counted, Fault, PendingReply, Priority, SessionState, Status,
 };
@@ -64,7 +64,7 @@ impl Cleanup {
         (operation, path): (&'static str, &str),
     ) -> Result<(Self, Option<Made>)> {
         let name = claim.map_or(Name::Unique(None), |_claim| Name::Fixed { _claim });
-        let (mark, stage) = (name.mark(), Stage::Creating(Box::new(creation)));
+        let (mark, stage) = (creation.mark(), Stage::Creating(Box::new(creation)));
         let mut cleanup = Self { session: session.clone(), target: Some(Target { stage, name }) };
         let mut made = None;
         if let Some(Target { stage: Stage::Creating(creation), .. }) = &mut cleanup.target {
@@ -78,20 +78,15 @@ impl Cleanup {
         Ok((cleanup, made))
     }
 
-    /// For a node of this session that exists at the server's `path`.
-    pub(super) fn of_fixed(session: &Session, path: &str, claim: Counted) -> Self {
-        let target =
-            Target { stage: Stage::Made(path.to_owned()), name: Name::Fixed { _claim: claim } };
-        Self { session: session.clone(), target: Some(target) }
-    }
-
     /// From now on it removes the node at the server's `path`.
     pub(super) fn take_over(&mut self, path: &str) {
         let Some(Target { stage, name }) = &mut self.target else { return };
         *stage = Stage::Made(path.to_owned());
-        if let Name::Unique(ownership) = name {
-            *ownership = Some(Arc::new(Ownership::new(&self.session, path)));
-        }
+        *name = match name {
+            Name::Unique(_) => Name::Unique(Some(Arc::new(Ownership::new(&self.session, path)))),
+            // The claim so far may have been on the start of a numbered name.
+            Name::Fixed { .. } => Name::Fixed { _claim: self.session.state().claims.enter(path) },
+        };
     }
 
     /// Says that the node has gone by other means.
@@ -207,7 +202,7 @@ impl Target {
             && creation.land().await
             && session.state().may_have_late_writes()
         {
-            start_sweep(session, &creation.node().path, mark);
+            start_sweep(session, creation.node(), creation.mark());
         }
         let path = &session.client().config().relative(self.stage.path()).to_owned();
         let (mut attempts, mut may_be_late) = (session.attempts("remove", path), false);
@@ -256,7 +251,7 @@ impl Target {
         };
         match (path, self.name.mark()) {
             (Some(path), Mark::Owner) if !is_watched => {
-                Ok(find(connection, &path, Mark::Owner).await?.map(|made| made.path))
+                Ok(find_own(connection, &path).await?.map(|made| made.path))
             }
             (path, _) => Ok(path),
         }
@@ -299,26 +294,26 @@ async fn remove_parent(status: Arc<Status>, config: Config, creation: Box<Creati
 }
 
 /// Keeps looking in the background for the node of a create that may yet arrive, and removes it.
-fn start_sweep(session: &Session, path: &str, mark: Mark) {
+fn start_sweep(session: &Session, node: &NewNode, mark: Mark) {
     // It does not take the client either.
-    let (status, state, path) =
-        (Arc::clone(session.client().status()), Arc::clone(session.state()), path.to_owned());
+    let (status, state, node) =
+        (Arc::clone(session.client().status()), Arc::clone(session.state()), node.clone());
     session.client().runtime().spawn(async move {
-        state.runtime.timeout(LONGEST_DELAY, sweep(&status, &state, &path, mark)).await
+        state.runtime.timeout(LONGEST_DELAY, sweep(&status, &state, &node, mark)).await
     });
 }
 
-async fn sweep(status: &Status, session: &SessionState, path: &str, mark: Mark) {
+async fn sweep(status: &Status, session: &SessionState, node: &NewNode, mark: Mark) {
     let mut pauses = session.runtime.backoff(Duration::from_millis(100), session.timeout / 4);
     loop {
         pauses.pause().await;
         let Ok(connection) = status.connection(Some(session)).await else { return };
         // While a fixed name is claimed, its owner takes a late node for its own.
-        let Some(_claim) = session.claims.enter_if_vacant(path) else { continue };
-        if let Ok(Some(found)) = find(&connection, path, mark).await {
+        let Some(_claim) = session.claims.enter_if_vacant(&node.path) else { continue };
+        if let Ok(Some(found)) = find(&connection, node, mark).await {
             match delete_as(&connection, &found.path, mark).await {
                 Ok(()) | Err(Fault::Refused(_)) => return,
-                Err(Fault::Interrupted) if mark == Mark::Owner => return abandon(&connection),
+                Err(Fault::Interrupted) if mark != Mark::Name => return abandon(&connection),
                 Err(_) => {}
             }
         }
