@@ -186,6 +186,29 @@ async fn the_late_create_of_a_dropped_member_does_not_count_beside_its_successor
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_late_create_of_a_sequential_node_leaves_no_second_one() -> Result<()> {
+    let mut most_made = 0;
+    for follower in 0..2 {
+        let sim = Simulation::builder().observers(1).start()?;
+        let observer = sim.servers().remove(3);
+        let (process, client) = connect_to(&sim, "server", &observer).await?;
+        client.create("/servers", "").await?;
+        observer.peer_link().stall();
+        let node = PersistentNode::sequential(&client, "/servers/s-", "")?;
+        sleep(10 * MILLI).await;
+        process.link().cut();
+        sim.link(&process, &sim.followers()[follower]).heal();
+        node.ready().await?;
+        observer.peer_link().heal();
+        sleep(T).await;
+        assert_eq!(sim.tree().children("/servers"), ["s-0000000000"]);
+        most_made = most_made.max(client.get("/servers").await?.stat.cversion);
+    }
+    assert!(most_made > 1, "the late create was never applied");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn late_requests_to_clear_a_stale_round_spare_the_next() -> Result<()> {
     let steps = (1..=7).flat_map(|one| (1..=7).map(move |other| (Version::V3_9, [one, other])));
     for (version, requests) in steps.chain((1..=7).map(|one| (Version::V3_4, [one, 1]))) {

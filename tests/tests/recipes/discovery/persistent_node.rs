@@ -220,6 +220,7 @@ async fn a_sequential_node_never_takes_a_number_that_its_parent_has_not_given_ou
     rig.admin.delete(rig.at("member_0000000000")).await?;
     proxy.heal();
     node.ready().await?;
+    rig.until_children(&rig.path, 1).await?;
     assert_eq!(rig.children(&rig.path).await, ["member_0000000001"]);
     Ok(())
 }
