@@ -47,7 +47,8 @@ pub(crate) trait Request: Clone + Send + Sync + 'static {
 }
 
 enum Message<R> {
-    Asks(u64, Caller<R>),
+    /// Boxed, since every line reserves room for dozens of messages, and most lines never get one.
+    Asks(u64, Box<Caller<R>>),
     Leaves(u64),
 }
 
@@ -111,7 +112,8 @@ fn enter<R: Request>(
     }
     entrance.last_ticket += 1;
     let (number, (outcome, receiver)) = (entrance.last_ticket, oneshot::channel());
-    let _ = sender.send(Message::Asks(number, Caller { request: request.clone(), outcome }));
+    let _ =
+        sender.send(Message::Asks(number, Box::new(Caller { request: request.clone(), outcome })));
     (Ticket { number, sender }, Some(receiver))
 }
 
@@ -169,7 +171,7 @@ async fn serve<R: Request>(
 impl<R: Request> LocalLine<R> {
     fn hear(&mut self, message: Message<R>) {
         match message {
-            Message::Asks(ticket, caller) => drop(self.queue.insert(ticket, caller)),
+            Message::Asks(ticket, caller) => drop(self.queue.insert(ticket, *caller)),
             Message::Leaves(FIRST) => self.window = WINDOW,
             Message::Leaves(ticket) => {
                 self.queue.remove(&ticket);
