@@ -53,7 +53,8 @@
 //! - `contenders` shows at most 16 waiters for each client, or 16 readers and 16 writers.
 //! - Another process waits behind those 16 only, and so goes ahead of the tasks that have no node yet.
 //! - If one of the 16 gives up, the first task without a node takes its node over. If their identities
-//!   differ, `contenders` shows the old one until the lock is granted.
+//!   differ, `contenders` shows the old one until the lock is granted. In an election, or another
+//!   recipe that is built on a mutex, a node passes only between tasks with the same identity.
 //! - Readers that waited inside the process together share one node.
 
 // This crate's tests are in the repository's tests/tests/recipes/lock.
