@@ -1,6 +1,7 @@
 //! The default transport: TCP or TLS to real servers, the system's clock and its random numbers.
 
 use std::collections::HashMap;
+use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -119,6 +120,12 @@ impl Transport for Tcp {
             let began = self.now();
             let stream = match TcpStream::connect((name, host.port)).await {
                 Ok(stream) => stream,
+                // The server can accept and hang up before this side has seen that it is connected.
+                Err(error)
+                    if matches!(error.kind(), ConnectionReset | ConnectionAborted | BrokenPipe) =>
+                {
+                    return self.hung_up();
+                }
                 Err(error) => return error.to_string().as_str().into(),
             };
             // A server at its limit hangs up before it reads, and one without a quorum only afterwards.
