@@ -8,19 +8,15 @@
 //! one that was dropped while it waited to enter.
 
 use std::sync::Mutex;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 use zk_recipes_core::Result;
-use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::internal::{LONGEST_DELAY, Local, lock};
 use zk_recipes_core::recipe::{OwnedNode, Session, sleep, spawn};
 
 use crate::round::{Round, new_member_name};
-
-/// How long a create may be held up between servers.
-const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
 /// What a client's dropped members of one barrier leave to its later ones.
 #[derive(Debug, Default)]

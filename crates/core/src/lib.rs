@@ -82,7 +82,7 @@ mod watch;
 /// What only this project's own recipes use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::hold::{Handover, Sibling};
+    pub use crate::hold::{Handover, LONGEST_DELAY, Sibling};
     pub use crate::session::Local;
     pub use crate::types::lock;
 }

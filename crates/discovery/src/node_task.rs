@@ -79,7 +79,7 @@ impl NodeTask {
         };
         let node = match (owned.into_inner(), &self.kind) {
             (None, Kind::Ttl(_)) if is_removed => return self.remove_ttl_node().await,
-            (None, Kind::Sequential) if is_removed => {
+            (None, _) if is_removed => {
                 // A create that was cut short is undone in the background.
                 if let Ok(session) = self.client.session().await {
                     session.flush_deletes(path::split(&self.path).0).await;

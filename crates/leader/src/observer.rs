@@ -58,11 +58,7 @@ impl Election {
 impl LeaderObserver {
     /// Observes the election at `path`.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
-        Self {
-            client: client.clone(),
-            line: Mutex::new(client, path.as_ref()),
-            last_leader: Arc::default(),
-        }
+        Self { client: client.clone(), line: Mutex::new(client, path), last_leader: Arc::default() }
     }
 
     /// The leader, if there is any candidate. It reads the leader's node and no other candidate's.

@@ -124,7 +124,8 @@ impl Request for Line {
         &self.identity
     }
 
-    /// An election's node is never written to, since Curator's candidates would then miss its deletion.
+    /// An election's node is never written to. Observers would take the old id for the leader's, and Curator's
+    /// candidates would miss the node's deletion.
     fn can_take_over(&self, other: &Self) -> bool {
         !matches!(self.kind, Kind::Recipe(_)) || self.identity == other.identity
     }

@@ -8,8 +8,8 @@
 //!
 //! Nothing here decides who holds. Only an attempt can win, and its nodes go to one caller, or to several readers.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::future::{AbortHandle, Abortable, abortable, join_all};
 use futures_util::stream::FuturesUnordered;
@@ -47,8 +47,7 @@ pub(crate) trait Request: Clone + Send + Sync + 'static {
 }
 
 enum Message<R> {
-    /// Boxed, since every line reserves room for dozens of messages, and most lines never get one.
-    Asks(u64, Box<Caller<R>>),
+    Asks(u64, Caller<R>),
     Leaves(u64),
 }
 
@@ -57,25 +56,27 @@ struct Caller<R> {
     outcome: oneshot::Sender<Result<Won>>,
 }
 
-/// How callers find a line. Each has a sender, so the line and its task end with the last of them.
+/// How callers find a line. It lasts as long as one of them has a ticket.
 struct Entrance<R> {
-    sender: mpsc::WeakUnboundedSender<Message<R>>,
-    /// Until the task is started.
-    receiver: Option<mpsc::UnboundedReceiver<Message<R>>>,
+    /// The line's task, once a second caller has come. It ends when this is dropped.
+    task: Option<mpsc::UnboundedSender<Message<R>>>,
     last_ticket: u64,
 }
 
-type Entrances<R> = Mutex<HashMap<(Kind, Mode), Entrance<R>>>;
+/// The lines at one path. There is seldom more than one.
+type Entrances<R> = Mutex<Vec<(Kind, Mode, Weak<Mutex<Entrance<R>>>)>>;
 
 /// A caller's place in line, which it leaves when this is dropped.
 struct Ticket<R> {
     number: u64,
-    sender: mpsc::UnboundedSender<Message<R>>,
+    entrance: Arc<Mutex<Entrance<R>>>,
 }
 
 impl<R> Drop for Ticket<R> {
     fn drop(&mut self) {
-        let _ = self.sender.send(Message::Leaves(self.number));
+        if let Some(task) = &lock(&self.entrance).task {
+            let _ = task.send(Message::Leaves(self.number));
+        }
     }
 }
 
@@ -98,23 +99,26 @@ fn enter<R: Request>(
     request: &R,
     mode: Mode,
 ) -> (Ticket<R>, Option<oneshot::Receiver<Result<Won>>>) {
-    let (mut entrances, key) = (lock(entrances), (request.line().1, mode));
-    let open = entrances.get_mut(&key).and_then(|it| Some((it.sender.upgrade()?, it)));
-    let Some((sender, entrance)) = open else {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        let entrance =
-            Entrance { sender: sender.downgrade(), receiver: Some(receiver), last_ticket: FIRST };
-        entrances.insert(key, entrance);
-        return (Ticket { number: FIRST, sender }, None);
+    let (mut entrances, kind) = (lock(entrances), request.line().1);
+    entrances.retain(|(_, _, entrance)| entrance.strong_count() > 0);
+    let mut same = entrances.iter().filter(|it| (it.0, it.1) == (kind, mode));
+    let Some(entrance) = same.find_map(|(_, _, entrance)| entrance.upgrade()) else {
+        let entrance = Arc::new(Mutex::new(Entrance { task: None, last_ticket: FIRST }));
+        entrances.reserve_exact(1);
+        entrances.push((kind, mode, Arc::downgrade(&entrance)));
+        return (Ticket { number: FIRST, entrance }, None);
     };
-    if let Some(messages) = entrance.receiver.take() {
+    let (mut open, (outcome, receiver)) = (lock(&entrance), oneshot::channel());
+    open.last_ticket += 1;
+    let number = open.last_ticket;
+    let task = open.task.get_or_insert_with(|| {
+        let (task, messages) = mpsc::unbounded_channel();
         spawn(session.client(), serve(session.clone(), mode, messages));
-    }
-    entrance.last_ticket += 1;
-    let (number, (outcome, receiver)) = (entrance.last_ticket, oneshot::channel());
-    let _ =
-        sender.send(Message::Asks(number, Box::new(Caller { request: request.clone(), outcome })));
-    (Ticket { number, sender }, Some(receiver))
+        task
+    });
+    let _ = task.send(Message::Asks(number, Caller { request: request.clone(), outcome }));
+    drop(open);
+    (Ticket { number, entrance }, Some(receiver))
 }
 
 /// An attempt that is under way, and the caller that it is for now.
@@ -171,7 +175,7 @@ async fn serve<R: Request>(
 impl<R: Request> LocalLine<R> {
     fn hear(&mut self, message: Message<R>) {
         match message {
-            Message::Asks(ticket, caller) => drop(self.queue.insert(ticket, *caller)),
+            Message::Asks(ticket, caller) => drop(self.queue.insert(ticket, caller)),
             Message::Leaves(FIRST) => self.window = WINDOW,
             Message::Leaves(ticket) => {
                 self.queue.remove(&ticket);

@@ -4,6 +4,7 @@
 //! ordered by that number whatever their marker, so that different recipes and clients on one path still
 //! exclude each other.
 
+use zk_recipes_core::path::SEQUENCE_DIGITS;
 use zk_recipes_core::recipe::OwnedNode;
 
 use crate::grant::Role;
@@ -15,7 +16,6 @@ pub(crate) const WRITE: &str = "__WRIT__";
 const LATCH: &str = "latch-";
 const KAZOO_LOCK: &str = "__lock__";
 const KAZOO_READ: &str = "__rlock__";
-const DIGITS: usize = 10;
 
 /// What a contender of ours asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ impl Kind {
 
 /// Splits a name into the part that the client chose and the number that the server appended.
 pub(crate) fn split(name: &str) -> Option<(&str, i32)> {
-    let (head, digits) = name.split_at_checked(name.len().checked_sub(DIGITS)?)?;
+    let (head, digits) = name.split_at_checked(name.len().checked_sub(SEQUENCE_DIGITS)?)?;
     let number = match digits {
         // The server's counter has overflowed, and its minus sign is the character before these ten.
         "2147483648" => i32::MIN,

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use zk_recipes_core::path::SEQUENCE_DIGITS;
+
 /// The longest id with which a queue at its default capacity can still be listed by Java.
 pub(crate) const LONGEST_ID: usize = 64;
-
-const SEQUENCE_DIGITS: usize = 10;
 
 /// How a [`Queue`](crate::Queue) names and orders its items.
 pub trait Kind: sealed::Sealed + Send + Sync + 'static {

@@ -13,7 +13,6 @@ use crate::listing::Listing;
 use crate::output::line;
 use crate::stat::time;
 
-const SEQUENCE_DIGITS: usize = 10;
 /// The length of the `_c_<uuid>-` before a unique node's name.
 const UNIQUE_PREFIX: usize = 40;
 
@@ -270,7 +269,7 @@ fn kind_of(line: &[Contender]) -> Kind {
 
 /// The start of a name, and the number that a server would have added to it.
 fn numbered(name: &str) -> Option<(&str, i64)> {
-    let (head, digits) = name.split_at_checked(name.len().checked_sub(SEQUENCE_DIGITS)?)?;
+    let (head, digits) = name.split_at_checked(name.len().checked_sub(path::SEQUENCE_DIGITS)?)?;
     Some((head, digits.parse().ok()?))
 }
 

@@ -7,7 +7,8 @@
 //!
 //! Every write follows a read of its own, though the last write's reply has the version too. That version
 //! would also match a node that has been deleted and created anew since, which the read notices. And with
-//! no gap between our writes, another client's read would always be out of date before its write.
+//! no gap between our writes, another client's read would always be out of date before its write. Callers
+//! that come during that read share the write.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -49,6 +50,8 @@ struct Batch {
     has_changes: bool,
     /// Its receivers are the batch's members.
     verdict: watch::Sender<Option<Verdict>>,
+    /// The same for the next batch, if this one has absorbed it.
+    absorbed: Option<watch::Sender<Option<Verdict>>>,
 }
 
 #[derive(Clone)]
@@ -143,6 +146,21 @@ impl Batch {
         let next = Self { value: self.value.clone(), revision: self.revision, ..Self::default() };
         std::mem::replace(self, next)
     }
+
+    /// Takes in the batch that was built on this one, so that one write serves both.
+    fn absorb(&mut self, next: Self) {
+        if next.has_changes || !next.verdict.is_closed() {
+            (self.value, self.absorbed) = (next.value, Some(next.verdict));
+        }
+    }
+
+    fn verdicts(&self) -> impl Iterator<Item = &watch::Sender<Option<Verdict>>> {
+        std::iter::once(&self.verdict).chain(&self.absorbed)
+    }
+
+    fn decide(&self, verdict: &Verdict) {
+        self.verdicts().for_each(|members| drop(members.send_replace(Some(verdict.clone()))));
+    }
 }
 
 struct CombinerTask<S: Scope> {
@@ -163,11 +181,11 @@ impl<S: Scope> CombinerTask<S> {
         let runtime = self.client.runtime();
         let mut pauses = runtime.backoff(Duration::from_millis(1), Duration::from_millis(100));
         let mut known = None;
-        while let Some(batch) = self.next_batch().await {
-            let verdict = match self.commit(&batch, &mut known).await {
+        while let Some(mut batch) = self.next_batch().await {
+            let verdict = match self.commit(&mut batch, &mut known).await {
                 Ok(Swapped::Yes) => {
                     pauses.reset();
-                    batch.verdict.send_replace(Some(Verdict::Applied));
+                    batch.decide(&Verdict::Applied);
                     continue;
                 }
                 Ok(Swapped::No) => {
@@ -183,8 +201,8 @@ impl<S: Scope> CombinerTask<S> {
             open.set(
                 known.as_ref().map(|known| known.node.as_ref().map(|node| node.value.clone())),
             );
-            open.close().verdict.send_replace(Some(Verdict::Redo));
-            batch.verdict.send_replace(Some(verdict));
+            open.close().decide(&Verdict::Redo);
+            batch.decide(&verdict);
         }
     }
 
@@ -213,10 +231,8 @@ impl<S: Scope> CombinerTask<S> {
 
     /// Writes `batch`, or confirms it by a read if it changes nothing. It leaves in `known` what the
     /// node holds afterwards, if that is known.
-    async fn commit(&self, batch: &Batch, known: &mut Option<Known>) -> Result<Swapped> {
+    async fn commit(&self, batch: &mut Batch, known: &mut Option<Known>) -> Result<Swapped> {
         let (client, path, runtime) = (&self.client, &self.key.0, self.client.runtime());
-        // A write whose callers have all gone must not be sent late, as after an outage.
-        let is_wanted = || !batch.verdict.is_closed();
         let old = match known.take() {
             Some(Known { node, read_at: Some(at) })
                 if batch.has_changes && runtime.now() - at < READ_LASTS =>
@@ -238,6 +254,9 @@ impl<S: Scope> CombinerTask<S> {
                 node
             }
         };
+        batch.absorb(lock(&self.combiner.open).close());
+        // A write whose callers have all gone must not be sent late, as after an outage.
+        let is_wanted = || batch.verdicts().all(|verdict| !verdict.is_closed());
         let data = batch.value.clone().flatten().unwrap_or_default();
         let Some(new) = swap::write(client, path, old.as_ref(), data, is_wanted).await? else {
             return Ok(Swapped::No);

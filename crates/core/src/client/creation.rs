@@ -22,8 +22,6 @@ use crate::types::{CreateMode, ErrorKind, Node, Outcome, Result, SessionId, path
 
 /// How often a parent may vanish again before the create gives up.
 const PARENT_ROUNDS: usize = 100;
-/// How many digits the server appends to a sequential name.
-const DIGITS: usize = 10;
 
 /// How a node can be told from those that others have made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -344,7 +342,7 @@ pub(crate) async fn find(
         if mark == Mark::Name {
             return Ok(Some(Made { path, czxid: None }));
         } else if mark == Mark::Unclaimed
-            && (path.len() != node.path.len() + DIGITS
+            && (path.len() != node.path.len() + path::SEQUENCE_DIGITS
                 || connection.session.claims.enter_if_vacant(&path).is_none())
         {
             continue;

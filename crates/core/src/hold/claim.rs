@@ -1,7 +1,8 @@
 //! Ephemeral nodes with a fixed name, which whoever creates first owns.
 //!
 //! Such a node is known only by its session. So one task of a session at a time may try for a name, and it keeps
-//! the others away until its node has gone.
+//! the others away until its node has gone. A numbered name with no UUID is fixed too, once it has its number.
+//! Until then the task keeps the others from making one with the same start.
 
 use super::cleanup::Cleanup;
 use super::{OwnedNode, Session};

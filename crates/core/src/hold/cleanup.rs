@@ -27,7 +27,7 @@ use crate::types::{LossReason, Result, path};
 
 /// How long a create may be held up between an observer and its follower. Servers drop such a link
 /// after `syncLimit`, which is seconds.
-const LONGEST_DELAY: Duration = Duration::from_secs(600);
+pub const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
 /// Removes its node when dropped.
 pub(super) struct Cleanup {
@@ -114,7 +114,7 @@ impl Cleanup {
 
     /// The server's path of its node, if that is a fixed name.
     pub(super) fn fixed_path(&self) -> Option<&str> {
-        self.target.as_ref().filter(|it| it.name.mark() == Mark::Owner).map(|it| it.stage.path())
+        self.target.as_ref().filter(|it| it.name.is_fixed()).map(|it| it.stage.path())
     }
 
     /// Queues the delete before it returns where it can, and sees it through in the background. `watched_on` is a
@@ -186,8 +186,8 @@ impl Stage {
 }
 
 impl Name {
-    fn mark(&self) -> Mark {
-        if let Self::Unique(_) = self { Mark::Name } else { Mark::Owner }
+    fn is_fixed(&self) -> bool {
+        matches!(self, Self::Fixed { .. })
     }
 }
 
@@ -197,7 +197,7 @@ impl Target {
         session: &Session,
         mut watched_on: Option<Connection>,
     ) -> Result<()> {
-        let mark = self.name.mark();
+        let is_fixed = self.name.is_fixed();
         if let Stage::Creating(creation) = &mut self.stage
             && creation.land().await
             && session.state().may_have_late_writes()
@@ -216,10 +216,10 @@ impl Target {
                         return Ok(());
                     }
                     Ok(Some(path)) => {
-                        delete_as(&connection, &path, mark).await.inspect_err(|fault| {
-                            may_be_late =
-                                matches!((fault, mark), (Fault::Interrupted, Mark::Owner))
-                                    && session.state().may_have_late_writes();
+                        delete_as(&connection, &path, is_fixed).await.inspect_err(|fault| {
+                            may_be_late = is_fixed
+                                && matches!(fault, Fault::Interrupted)
+                                && session.state().may_have_late_writes();
                         })
                     }
                     absent => absent.map(drop),
@@ -249,11 +249,11 @@ impl Target {
             Stage::Made(path) => Some(path.clone()),
             Stage::Creating(creation) => creation.settle(connection).await?.map(|made| made.path),
         };
-        match (path, self.name.mark()) {
-            (Some(path), Mark::Owner) if !is_watched => {
+        match path {
+            Some(path) if self.name.is_fixed() && !is_watched => {
                 Ok(find_own(connection, &path).await?.map(|made| made.path))
             }
-            (path, _) => Ok(path),
+            path => Ok(path),
         }
     }
 }
@@ -263,8 +263,8 @@ fn delete(connection: &Connection, path: &str) -> PendingReply {
     connection.send(Priority::Cleanup, Request::Write(delete))
 }
 
-async fn delete_as(connection: &Connection, path: &str, mark: Mark) -> Answer<()> {
-    if mark == Mark::Name {
+async fn delete_as(connection: &Connection, path: &str, is_fixed: bool) -> Answer<()> {
+    if !is_fixed {
         return delete(connection, path).await.map(drop);
     }
     let delete = [Write::Delete { path: path.to_owned(), version: None }];
@@ -311,9 +311,10 @@ async fn sweep(status: &Status, session: &SessionState, node: &NewNode, mark: Ma
         // While a fixed name is claimed, its owner takes a late node for its own.
         let Some(_claim) = session.claims.enter_if_vacant(&node.path) else { continue };
         if let Ok(Some(found)) = find(&connection, node, mark).await {
-            match delete_as(&connection, &found.path, mark).await {
+            let is_fixed = mark != Mark::Name;
+            match delete_as(&connection, &found.path, is_fixed).await {
                 Ok(()) | Err(Fault::Refused(_)) => return,
-                Err(Fault::Interrupted) if mark != Mark::Name => return abandon(&connection),
+                Err(Fault::Interrupted) if is_fixed => return abandon(&connection),
                 Err(_) => {}
             }
         }

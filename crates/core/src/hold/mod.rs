@@ -18,6 +18,7 @@ mod step_back;
 mod view;
 mod work;
 
+pub use self::cleanup::LONGEST_DELAY;
 pub use self::contend::IfTaken;
 pub use self::guard::{Guard, HoldOptions};
 pub use self::node::OwnedNode;

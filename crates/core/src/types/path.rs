@@ -11,6 +11,9 @@
 
 use super::{Error, ErrorKind, Result};
 
+/// How many digits the server appends to the name of a sequential node.
+pub const SEQUENCE_DIGITS: usize = 10;
+
 /// The path of the child of `parent` that is called `name`. It refuses text that is not one name; to
 /// accept any text, use [`escape`].
 ///
