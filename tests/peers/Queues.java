@@ -23,12 +23,12 @@ class Queues {
                 put(client, path, kind, Arrays.copyOfRange(args, 1, args.length));
                 return true;
             case "queue-consume": {
-                BlockingQueue<String> items = new LinkedBlockingQueue<>();
+                BlockingQueue<String> items = kind.equals("unlocked") ? new SynchronousQueue<>() : new LinkedBlockingQueue<>();
                 consumed.put(path, items);
-                QueueBuilder<String> builder = builder(client, path, new QueueConsumer<>() {
-                    public void consumeMessage(String item) {
+                QueueBuilder<String> builder = builder(client, path, kind, new QueueConsumer<>() {
+                    public void consumeMessage(String item) throws InterruptedException {
                         if (item.startsWith("flaky") && failed.add(item)) throw new IllegalStateException(item);
-                        items.add(item);
+                        items.put(item);
                     }
                     public void stateChanged(CuratorFramework same, ConnectionState state) {}
                 });
@@ -48,7 +48,7 @@ class Queues {
             case "queue-consumed":
                 return String.join(" ", consumed.get(path));
             case "queue-remove":
-                try (var queue = builder(client, path, null).buildIdQueue()) {
+                try (var queue = builder(client, path, kind, null).buildIdQueue()) {
                     queue.start();
                     return queue.remove(args[1]);
                 }
@@ -57,13 +57,15 @@ class Queues {
         }
     }
 
-    static QueueBuilder<String> builder(CuratorFramework client, String path, QueueConsumer<String> consumer) {
-        return QueueBuilder.builder(client, consumer, TEXT, path).lockPath(path + "-locks").putInBackground(false);
+    /** A kind that starts with "unlocked" has no lock path. */
+    static QueueBuilder<String> builder(CuratorFramework client, String path, String kind, QueueConsumer<String> consumer) {
+        QueueBuilder<String> builder = QueueBuilder.builder(client, consumer, TEXT, path).putInBackground(false);
+        return kind.startsWith("unlocked") ? builder : builder.lockPath(path + "-locks");
     }
 
     /** The words are a value and its priority, time or id, or for a plain queue the values of one node. */
     static void put(CuratorFramework client, String path, String kind, String[] words) throws Exception {
-        QueueBuilder<String> builder = builder(client, path, null);
+        QueueBuilder<String> builder = builder(client, path, kind, null);
         switch (kind) {
             case "simple" -> new SimpleDistributedQueue(client, path).offer(words[0].getBytes(UTF_8));
             case "priority" -> {

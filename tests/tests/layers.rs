@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Core's folders. Each may import only those before it.
-const LAYERS: [&str; 8] =
-    ["types", "telemetry", "transport", "session", "client", "watch", "hold", "recipe"];
+const LAYERS: [&str; 9] =
+    ["types", "telemetry", "transport", "session", "client", "watch", "hold", "folder", "recipe"];
 
 /// The folders among whose files no import may lead back to where it began.
 const WITHOUT_CIRCLES: &[&str] = &["core/src/session", "lock/src", "queue/src", "cli/src"];

@@ -69,8 +69,9 @@ macro_rules! forbid_clone {
     };
 }
 
-// Each of these imports only those before it: types, transport, session, client, watch, hold, recipe.
+// Each of these imports only those before it: types, transport, session, client, watch, hold, folder, recipe.
 mod client;
+mod folder;
 mod hold;
 pub mod recipe;
 mod session;
@@ -82,9 +83,12 @@ mod watch;
 /// What only this project's own recipes use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::folder::{
+        ChildChange, Children, MOST_RECEIPTS, Receipt, Stamp, commit_once, ensure, in_order,
+    };
     pub use crate::hold::{Handover, LONGEST_DELAY, Sibling};
     pub use crate::session::Local;
-    pub use crate::types::lock;
+    pub use crate::types::{Unexpanded, lock};
 }
 
 pub use bytes::Bytes;

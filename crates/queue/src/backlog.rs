@@ -1,272 +1,224 @@
 //! One handle's picture of the queue, from which it picks the item to claim next. The picture may be
 //! out of date, which costs a request but no safety: only a claim decides.
 //!
-//! Quick consumers that all tried the first item would mostly lose. So they cut the backlog into runs
-//! by sequence number, and one that meets a rival in a run skips that run for a while.
+//! Consumers that all tried the first free item would mostly lose. So there is one rule: **a consumer that
+//! loses an item leaves that run of items, and the runs in which rivals hold one, to them until it next lists
+//! the queue.** Runs go by sequence number, so all consumers cut the backlog in the same places. The next listing
+//! comes when enough tries have been made to pay for it, and so no clock plays a part. With no rival's claim in
+//! sight nothing is left to anyone, which keeps a lone consumer in order.
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::time::Duration;
 
-use zk_recipes_core::recipe::Instant;
+use zk_recipes_core::internal::ChildChange;
 
 use crate::layout::{Key, Layout};
 
-/// A consumer that needs longer for an item gains little from skipping, and keeps to the order.
-const QUICK: Duration = Duration::from_millis(50);
-const RIVALS_LAST: Duration = Duration::from_secs(2);
 const LONGEST_RUN: usize = 32;
 /// A backlog is cut into at least this many runs, so that a short one is shared item by item.
 const FEWEST_RUNS: usize = 16;
-/// How many runs are looked at in one flight.
-const SAMPLED_RUNS: usize = 16;
-/// A consumer chooses among this many free runs.
-const SPREAD: u64 = 4;
-/// About this many names in a listing cost as much as one request.
-const NAMES_PER_REQUEST: usize = 64;
-const SHORTEST_SKIP: Duration = Duration::from_millis(100);
-const SKIP_PER_ITEM: Duration = Duration::from_micros(100);
+/// About this many names in a listing cost as much as one try.
+const NAMES_PER_TRY: usize = 64;
 
-/// What came of an item that was picked.
+/// What came of an item that was picked. Times are in milliseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ItemState {
-    /// It can be taken again.
     Free,
-    /// It can be taken from this time, in milliseconds since 1970.
     FreeAt(i64),
     /// This handle has removed it.
     Done,
     /// It had gone already.
     Missing,
-    /// A rival has it, or has had it since it was read.
-    Contested,
+    /// A rival has claimed it.
+    Taken,
 }
 
+/// Each item that it knows of is free, waiting, picked, taken or skipped.
+#[derive(Default)]
 pub(crate) struct Backlog {
     layout: Layout,
-    ready: BTreeSet<Key>,
-    /// Items that are not due yet, by their time.
-    waiting: BTreeSet<(i64, Key)>,
-    /// Items that a rival has claimed, or this handle has picked.
-    claimed: BTreeSet<Key>,
+    /// The time when it was last told.
+    now: i64,
+    /// In a delay queue, some may not be due.
+    free: BTreeSet<Key>,
+    /// Items that wait for a retry. `retries` has them by time, and may have others that no longer wait.
+    waiting: BTreeSet<Key>,
+    retries: BTreeSet<(i64, Key)>,
+    /// Items that this handle is claiming, or holds.
+    picked: BTreeSet<Key>,
+    /// Items that rivals hold.
+    taken: BTreeSet<Key>,
+    /// Items in runs that are left to rivals.
     skipped: BTreeSet<Key>,
-    skipped_until: Instant,
-    rivals_until: Instant,
-    is_quick: bool,
-    /// Items found missing since the last listing.
-    missing: usize,
-    needs_sample: bool,
-    /// Whether a claim was refused since they were listed. No watch need fire for that: the rival may
-    /// be another task of this client, whose request is withdrawn.
-    pub(crate) doubts_claims: bool,
-    /// Items lost to rivals since one was won.
-    pub(crate) losses: u32,
-    /// Items that are picked and not settled yet.
-    pub(crate) out: usize,
-    /// How many times the server has been asked whether there are new items.
-    pub(crate) checks: u64,
+    /// A run has this power of two items.
+    run_bits: u32,
+    left_runs: BTreeSet<u64>,
+    /// The runs in which an item was lost since the claims were listed.
+    lost_runs: BTreeSet<u64>,
+    /// Picks since the queue was listed.
+    tries: usize,
+    /// When it last saw that a rival had removed an item.
+    rival_ended_one_at: i64,
 }
 
 impl Backlog {
     pub(crate) fn new(layout: Layout) -> Self {
-        Self {
-            layout,
-            ready: BTreeSet::new(),
-            waiting: BTreeSet::new(),
-            claimed: BTreeSet::new(),
-            skipped: BTreeSet::new(),
-            skipped_until: Instant::default(),
-            rivals_until: Instant::default(),
-            is_quick: true,
-            missing: 0,
-            needs_sample: false,
-            doubts_claims: false,
-            losses: 0,
-            out: 0,
-            checks: 0,
-        }
+        Self { layout, ..Self::default() }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.ready.len() + self.waiting.len() + self.claimed.len() + self.skipped.len()
+    /// How many known names a listing would repeat, if it were made only to find a new item.
+    pub(crate) fn repeated_names(&self) -> usize {
+        let passed = self.waiting.len() + self.picked.len() + self.taken.len();
+        passed
+            + usize::from(self.layout.lets_items_overtake())
+                * (self.free.len() + self.skipped.len())
     }
 
-    pub(crate) fn first(&self) -> Option<&Key> {
-        self.ready.first()
+    pub(crate) fn has_free(&self) -> bool {
+        self.free.first().is_some_and(|key| self.is_due(key))
     }
 
-    pub(crate) fn has_skipped(&self) -> bool {
-        !self.skipped.is_empty()
+    /// Whether a new item could be picked before any that it knows of.
+    pub(crate) fn needs_new_items(&self) -> bool {
+        self.layout.lets_items_overtake() || !self.has_free()
     }
 
-    pub(crate) fn has_claimed(&self) -> bool {
-        !self.claimed.is_empty()
+    pub(crate) fn has_rivals(&self) -> bool {
+        !self.taken.is_empty()
     }
 
-    pub(crate) fn has_rivals(&self, now: Instant) -> bool {
-        now < self.rivals_until
+    pub(crate) fn has_lost(&self) -> bool {
+        !self.lost_runs.is_empty()
     }
 
-    /// Whether an item has just gone to a rival whose claims it has not met.
-    pub(crate) fn suspects_rivals(&self, now: Instant) -> bool {
-        self.needs_sample && !self.has_rivals(now)
+    /// Whether others have changed the queue, and a listing has been paid for or is the cheapest way on.
+    pub(crate) fn needs_listing(&self) -> bool {
+        let tries = self.tries + if self.has_free() { 0 } else { self.skipped.len() };
+        let names = self.free.len() + self.skipped.len() + self.waiting.len();
+        (self.has_lost() || !self.skipped.is_empty()) && tries > 1 + names / NAMES_PER_TRY
     }
 
-    pub(crate) fn next_due(&self) -> Option<i64> {
-        self.waiting.first().map(|(due, _)| *due)
-    }
-
-    /// Takes in a listing of the queue, and gives the number of its items that were known already.
-    pub(crate) fn list_items(&mut self, names: &[String]) -> usize {
-        let mut listed: BTreeSet<_> = names.iter().filter_map(|n| self.layout.key(n)).collect();
-        self.waiting.retain(|(_, key)| listed.remove(key));
-        self.claimed.retain(|key| listed.remove(key));
-        let known = self.ready.intersection(&listed).count() + self.waiting.len();
-        (self.ready, self.missing, self.needs_sample) = (listed, 0, false);
-        self.skipped.clear();
-        if self.layout == Layout::Delayed {
-            self.waiting.extend(take(&mut self.ready).into_iter().map(|key| (key.rank, key)));
-        }
-        known + self.claimed.len()
-    }
-
-    /// Takes in a listing of the lock path.
-    pub(crate) fn list_claims(&mut self, names: &[String], now: Instant) {
-        let listed: BTreeSet<_> = names.iter().filter_map(|name| self.layout.key(name)).collect();
-        self.doubts_claims = false;
-        let ended = Vec::from_iter(self.claimed.difference(&listed).cloned());
-        for key in ended {
-            self.claimed.remove(&key);
-            self.ready.insert(key.clone());
-            // A quick rival has most likely acked it, and looking would cost a request.
-            self.skip_run(&key, now);
-        }
-        for key in listed {
-            if self.ready.remove(&key) || self.skipped.remove(&key) {
-                self.meet_rival(now);
-                self.skip_run(&key, now);
-                self.claimed.insert(key);
-            }
-        }
-    }
-
-    /// Makes ready the items whose time has come.
-    pub(crate) fn release_due(&mut self, wall_millis: i64) {
-        while self.next_due().is_some_and(|due| due <= wall_millis) {
-            self.ready.extend(self.waiting.pop_first().map(|(_, key)| key));
-        }
-    }
-
-    /// Whether so many items have gone, or may have, that a listing is cheaper than asking for each.
-    /// Otherwise it gives skipped items their turn, if that has come.
-    pub(crate) fn review(&mut self, now: Instant) -> bool {
-        let is_their_turn = self.ready.is_empty() || !self.is_quick || now >= self.skipped_until;
-        let doubtful = self.missing + if is_their_turn { self.skipped.len() } else { 0 };
-        if doubtful > SAMPLED_RUNS.max(self.len() / NAMES_PER_REQUEST) {
-            return true;
-        }
-        if is_their_turn {
-            self.ready.extend(take(&mut self.skipped));
-        }
-        false
-    }
-
-    pub(crate) fn pick(&mut self) -> Option<Key> {
-        let key = self.ready.pop_first()?;
-        self.claimed.insert(key.clone());
-        self.out += 1;
-        Some(key)
-    }
-
-    pub(crate) fn settle(&mut self, key: Key, state: ItemState, now: Instant) {
-        self.out -= 1;
-        self.claimed.remove(&key);
-        self.ready.remove(&key);
-        match state {
-            ItemState::Free => drop(self.ready.insert(key)),
-            ItemState::FreeAt(due) => drop(self.waiting.insert((due, key))),
-            ItemState::Done => {}
-            ItemState::Missing => {
-                (self.missing, self.needs_sample) = (self.missing + 1, true);
-                self.skip_run(&key, now);
-            }
-            ItemState::Contested => {
-                (self.needs_sample, self.doubts_claims) = (true, true);
-                self.meet_rival(now);
-                self.skip_run(&key, now);
-                self.claimed.insert(key);
-            }
-        }
-    }
-
-    pub(crate) fn note_pace(&mut self, held_for: Duration) {
-        self.is_quick = held_for < QUICK;
-    }
-
-    /// After a miss, the first item of each of the next runs, to be looked at together.
-    pub(crate) fn sample(&mut self, now: Instant) -> Vec<Key> {
-        if !take(&mut self.needs_sample) {
-            return Vec::new();
-        }
-        let (length, mut last) = (self.run_length(now), None);
-        let starts_run =
-            |key: &&Key| last.replace(key.sequence / length) != Some(key.sequence / length);
-        self.ready.iter().filter(starts_run).take(SAMPLED_RUNS).cloned().collect()
-    }
-
-    /// Takes in the version of a sampled item, which every claim by Rust raises.
-    pub(crate) fn sampled(&mut self, key: &Key, version: Option<i32>, now: Instant) {
-        if version.is_none() && self.ready.remove(key) {
-            self.missing += 1;
-        }
-        if version != Some(0) {
-            self.skip_run(key, now);
-        }
-    }
-
-    /// Skips a few free runs by chance, as rivals that have just sampled have found the same ones.
-    pub(crate) fn spread(&mut self, random: u64, now: Instant) {
-        for _ in 0..random % SPREAD {
-            let Some(first) = self.first().cloned() else { return };
-            self.skip_run(&first, now);
-        }
-    }
-
-    fn meet_rival(&mut self, now: Instant) {
-        (self.rivals_until, self.losses) = (now + RIVALS_LAST, self.losses.saturating_add(1));
-    }
-
-    /// A power of two, so that consumers whose pictures differ a little cut in the same places.
-    fn run_length(&self, now: Instant) -> u64 {
-        if self.is_quick && self.has_rivals(now) {
-            1 << (self.ready.len() / FEWEST_RUNS).clamp(1, LONGEST_RUN).ilog2()
+    /// A retry is left to others until `head_start` has passed since it was due, and since they last got an item done.
+    fn next_retry(&self, head_start: i64) -> Option<i64> {
+        let due = self.retries.first()?.0;
+        Some(if head_start == 0 {
+            due
         } else {
-            1
+            due.max(self.rival_ended_one_at).saturating_add(head_start)
+        })
+    }
+
+    pub(crate) fn next_due(&self, head_start: i64) -> Option<i64> {
+        let first = self.free.first().filter(|key| !self.is_due(key));
+        self.next_retry(head_start).into_iter().chain(first.map(|key| key.rank)).min()
+    }
+
+    pub(crate) fn advance(&mut self, now: i64, head_start: i64) {
+        self.now = now;
+        while self.next_retry(head_start).is_some_and(|due| due <= now) {
+            self.free.extend(self.retries.pop_first().and_then(|(_, key)| self.waiting.take(&key)));
         }
     }
 
-    /// Sets aside the items of the run that `key` is in.
-    fn skip_run(&mut self, key: &Key, now: Instant) {
-        let length = self.run_length(now);
-        let is_in_run =
-            |other: &&Key| length > 1 && other.sequence / length == key.sequence / length;
-        let earlier = self.ready.range(..key).rev().take_while(is_in_run);
-        let mut run = Vec::from_iter(earlier.filter(|other| other.rank == key.rank).cloned());
-        let mut later = self.ready.range(key..).peekable();
-        run.extend(std::iter::from_fn(|| later.next_if(is_in_run)).cloned());
-        // Urgent items are worth a race: they are never skipped for those of a lower priority.
-        let is_as_good = |next: &&Key| self.layout != Layout::ByPriority || next.rank == key.rank;
-        if run.is_empty() || !later.peek().is_some_and(is_as_good) {
+    /// Takes in a listing of the queue.
+    pub(crate) fn list_items(&mut self, names: &[String]) {
+        let mut listed: BTreeSet<_> = names.iter().filter_map(|n| self.layout.key(n)).collect();
+        if [&self.free, &self.waiting, &self.taken, &self.skipped]
+            .iter()
+            .any(|set| !set.is_subset(&listed))
+        {
+            self.rival_ended_one_at = self.now;
+        }
+        self.waiting.retain(|key| listed.remove(key));
+        listed.retain(|key| !self.picked.contains(key));
+        self.run_bits = (listed.len() / FEWEST_RUNS).clamp(1, LONGEST_RUN).ilog2();
+        (self.free, self.tries) = (listed, 0);
+        (self.taken, self.skipped, self.left_runs, self.lost_runs) = Default::default();
+    }
+
+    /// Takes in a listing of the lock path, and applies the rule.
+    pub(crate) fn list_claims(&mut self, names: &[String]) {
+        self.free.extend(take(&mut self.taken));
+        let claimed = names.iter().filter_map(|name| self.layout.key(name));
+        self.taken =
+            claimed.filter(|key| self.free.remove(key) || self.skipped.remove(key)).collect();
+        let lost_runs = take(&mut self.lost_runs);
+        if !self.has_rivals() {
+            self.take_runs_back();
+            // Whoever took what was lost has gone or makes no claims, so only a listing can show how far it got.
+            self.tries <<= usize::from(!lost_runs.is_empty() && self.has_free());
+        } else if !lost_runs.is_empty() && self.run_bits > 0 {
+            self.left_runs.extend(lost_runs);
+            self.left_runs.extend(self.taken.iter().map(|key| key.sequence >> self.run_bits));
+        }
+    }
+
+    pub(crate) fn apply(&mut self, change: &ChildChange) {
+        let (ChildChange::Came(name) | ChildChange::Went(name)) = change;
+        let Some(key) = self.layout.key(name).filter(|key| !self.picked.contains(key)) else {
             return;
+        };
+        let mut sets = [&mut self.free, &mut self.waiting, &mut self.taken, &mut self.skipped];
+        let known_in = sets.iter_mut().find(|set| set.contains(&key));
+        match (change, known_in) {
+            (ChildChange::Came(_), None) => _ = self.free.insert(key),
+            (ChildChange::Went(_), Some(set)) => {
+                (_, self.rival_ended_one_at) = (set.remove(&key), self.now)
+            }
+            _ => {}
         }
-        if self.skipped.is_empty() {
-            let items = self.len().try_into().unwrap_or(u32::MAX);
-            self.skipped_until = now + SKIP_PER_ITEM.saturating_mul(items).max(SHORTEST_SKIP);
+    }
+
+    /// The item to claim next. With `is_strict` that is the head of the queue, or none.
+    pub(crate) fn pick(&mut self, is_strict: bool) -> Option<Key> {
+        if is_strict || !self.has_free() {
+            self.take_runs_back();
         }
-        for key in run {
-            self.ready.remove(&key);
-            self.skipped.insert(key);
+        while self.free.first().is_some_and(|key| self.is_left_to_rivals(key)) {
+            self.skipped.extend(self.free.pop_first());
         }
+        let first = self.free.first().filter(|key| self.is_due(key))?;
+        let is_ahead = |set: &BTreeSet<Key>| set.first().is_some_and(|key| key < first);
+        if is_strict && [&self.picked, &self.taken, &self.waiting].into_iter().any(is_ahead) {
+            return None;
+        }
+        self.tries += 1;
+        self.free.pop_first().inspect(|key| _ = self.picked.insert(key.clone()))
+    }
+
+    pub(crate) fn settle(&mut self, key: Key, state: ItemState) {
+        self.picked.remove(&key);
+        if matches!(state, ItemState::Missing | ItemState::Taken) {
+            self.lost_runs.insert(key.sequence >> self.run_bits);
+        }
+        match state {
+            ItemState::Free => _ = self.free.insert(key),
+            ItemState::FreeAt(due) => {
+                _ = (self.waiting.insert(key.clone()), self.retries.insert((due, key)))
+            }
+            ItemState::Taken => _ = self.taken.insert(key),
+            ItemState::Missing => self.rival_ended_one_at = self.now,
+            ItemState::Done => {}
+        }
+    }
+
+    fn is_due(&self, key: &Key) -> bool {
+        self.layout != Layout::Delayed || key.rank <= self.now
+    }
+
+    /// An item is skipped only for one that is as urgent.
+    fn is_left_to_rivals(&self, key: &Key) -> bool {
+        let run = key.sequence >> self.run_bits;
+        let mut later = self.free.range(key..).skip_while(|it| it.sequence >> self.run_bits == run);
+        let is_as_urgent = |next: &Key| {
+            self.is_due(next) && (self.layout == Layout::Delayed || next.rank == key.rank)
+        };
+        self.left_runs.contains(&run) && later.next().is_some_and(is_as_urgent)
+    }
+
+    fn take_runs_back(&mut self) {
+        self.left_runs.clear();
+        self.free.extend(take(&mut self.skipped));
     }
 }
 
@@ -275,34 +227,39 @@ mod tests {
     use super::*;
     use crate::layout::priority_stem;
 
-    const NOW: Instant = Instant::from_start(Duration::from_secs(1));
-
-    fn of(layout: Layout, stem: impl Fn(usize) -> String) -> Backlog {
+    fn of(layout: Layout, stem: impl Fn(usize) -> String) -> (Backlog, Vec<String>) {
+        let names: Vec<_> = (0..1000).map(|n| format!("{}{n:010}", stem(n))).collect();
         let mut backlog = Backlog::new(layout);
-        backlog.list_items(&(0..1000).map(|n| format!("{}{n:010}", stem(n))).collect::<Vec<_>>());
-        backlog
+        backlog.list_items(&names);
+        (backlog, names)
     }
 
-    fn next_after(backlog: &mut Backlog, state: ItemState) -> u64 {
-        let key = backlog.pick().unwrap();
-        backlog.settle(key, state, NOW);
-        backlog.first().unwrap().sequence
+    /// Picks an item, ends it in `state`, and gives its number.
+    fn try_one(backlog: &mut Backlog, state: ItemState, claims: &[String]) -> u64 {
+        let key = backlog.pick(false).unwrap();
+        backlog.settle(key.clone(), state);
+        backlog.list_claims(claims);
+        key.sequence
     }
 
     #[test]
-    fn only_a_quick_consumer_with_rivals_skips_and_not_for_long() {
-        let mut backlog = of(Layout::Fifo, |_| "queue-".into());
-        assert_eq!(next_after(&mut backlog, ItemState::Missing), 1);
-        backlog.note_pace(QUICK);
-        assert_eq!(next_after(&mut backlog, ItemState::Contested), 2);
-        backlog.note_pace(Duration::ZERO);
-        assert_eq!(next_after(&mut backlog, ItemState::Contested), 32);
-        assert!(!backlog.review(NOW) && backlog.review(NOW + SHORTEST_SKIP));
+    fn runs_are_left_only_to_rivals_that_hold_something_and_only_until_a_listing_is_paid_for() {
+        let (mut backlog, names) = of(Layout::Fifo, |_| "queue-".into());
+        let rival = &names[40..41];
+        assert_eq!(try_one(&mut backlog, ItemState::Missing, &[]), 0);
+        assert_eq!(try_one(&mut backlog, ItemState::Missing, rival), 1);
+        assert_eq!(try_one(&mut backlog, ItemState::Done, &[]), 64);
+        assert_eq!(try_one(&mut backlog, ItemState::Missing, rival), 2);
+        let tries = (0..).find(|_| {
+            try_one(&mut backlog, ItemState::Done, rival) >= 64 && backlog.needs_listing()
+        });
+        assert!(tries < Some(1000 / NAMES_PER_TRY), "{tries:?}");
     }
 
     #[test]
     fn urgent_items_are_not_skipped_for_others() {
-        let mut backlog = of(Layout::ByPriority, |n| priority_stem((n >= 20).into()));
-        assert_eq!(next_after(&mut backlog, ItemState::Contested), 1);
+        let (mut backlog, names) = of(Layout::ByPriority, |n| priority_stem((n >= 20).into()));
+        try_one(&mut backlog, ItemState::Taken, &names[..1]);
+        assert_eq!(try_one(&mut backlog, ItemState::Done, &names[..1]), 1);
     }
 }

@@ -1,239 +1,199 @@
-//! Claims an item: creates `<lock path>/<item's name>` as Curator does, which keeps other consumers out.
+//! Claims an item: creates `<lock path>/<item's name>` as Curator does, which keeps other consumers out. It
+//! does not write to the item.
 //!
-//! The next holder's claim has the same path, so a claim alone cannot fence an ack. The transaction that
-//! creates it therefore writes the item again, unchanged, and the new version is this holder's alone.
+//! The next holder's claim has the same path, so a claim alone cannot fence an ack. Its transaction does more:
 //!
-//! That needs the item to be read first. A consumer in a tight loop hides both steps: each ack travels
-//! with the claim of the next item and the read of the one after.
+//! - It raises the claim to version 1. One that Java or an earlier release makes stays at 0.
+//! - It *opens* the item's note, and so raises that node's version, as every later claim of ours will.
+//! - It checks the folder's [`Stamp`], under which the item's name means the item that is read.
+//!
+//! The hold's commits check all three. A note goes only with its item. A failure or a release closes it, so one that is
+//! still open when the next consumer comes shows a delivery that got no answer.
 
-use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
+use std::error::Error as _;
 
 use futures_util::future::join;
-use tokio::sync::oneshot;
-use zk_recipes_core::recipe::{self, HoldOptions, OwnedNode, Session, unless};
-use zk_recipes_core::{ErrorKind, Guard, Node, Result, Transaction, path};
+use zk_recipes_core::internal::{Stamp, Unexpanded};
+use zk_recipes_core::recipe::{self, HoldOptions, Instant, OwnedNode, Scope, Session, unless};
+use zk_recipes_core::{Client, Error, ErrorKind, Guard, Node, Result, Transaction};
 
 use crate::backlog::ItemState;
-use crate::engine::{Claim, Engine, Pick};
-use crate::folder::ensure;
-use crate::frame::{Contents, Note, unframe};
-use crate::layout::{Key, Layout};
-use crate::listing::{Found, Search};
-use crate::lock;
+use crate::engine::Pick;
+use crate::frame::{Contents, Note};
+use crate::layout::{Layout, wall_millis};
 
-/// A take that follows an ack within this time is part of a loop.
-const LONGEST_GAP_IN_LOOP: Duration = Duration::from_millis(5);
-/// How long an item that was read or claimed ahead waits for its taker.
-const PREFETCH_LASTS: Duration = Duration::from_millis(20);
+/// How long a handle passes over an item that it may not or cannot handle, so as to get to the others.
+const PASS_OVER_MILLIS: i64 = 60_000;
 
-impl Engine {
-    /// The next item. Only a search that may not wait gives `None`.
-    pub(crate) async fn next(self: &Arc<Self>, may_wait: bool) -> Result<Option<Claim>> {
-        self.checked.clone()?;
-        let acked_at = lock(&self.prefetch).acked_at.take();
-        lock(&self.prefetch).is_looping =
-            acked_at.is_some_and(|at| self.now() - at < LONGEST_GAP_IN_LOOP);
-        if let Some(mut claim) = self.claimed_ahead().await.filter(|claim| claim.guard.is_held()) {
-            // A clone may have claimed it, and it is the taker's settings that count.
-            claim.pick.engine = Arc::clone(self);
-            return Ok(Some(Claim { since: self.now(), ..claim }));
-        }
-        let search = |session, if_taken| {
-            let engine = Arc::clone(self);
-            async move { engine.search(&session, if_taken == recipe::IfTaken::Wait).await }
-        };
-        let (client, path) = (&self.client, &self.settings.path);
-        if may_wait {
-            client.contend("take", path, search).await.map(Some)
-        } else {
-            client.try_contend("take", path, search).await
-        }
-    }
+/// An item that this process holds. Dropping it leaves the note open.
+pub(crate) struct Claim {
+    /// Before `pick`, so that the release has begun when the item is offered again.
+    pub(crate) guard: Guard,
+    pub(crate) pick: Pick,
+    pub(crate) contents: Contents,
+    pub(crate) since: Instant,
+    /// Makes the note say what it did before.
+    undo: Transaction,
+}
 
-    pub(crate) async fn claimed_ahead(&self) -> Option<Claim> {
-        let (ask, (reply, claim)) = (lock(&self.prefetch).claim.take()?, oneshot::channel());
-        ask.send(reply).ok()?;
-        claim.await.ok()
-    }
-
-    pub(crate) fn note_ack(&self) {
-        lock(&self.prefetch).acked_at = Some(self.now());
-    }
-
-    /// Starts to claim the next item, if the consumer that is about to ack is likely to ask for it.
-    pub(crate) fn claim_ahead(self: &Arc<Self>, session: &Session) {
-        // In the other kinds, the next item may yet be overtaken or removed.
-        let keeps_order = matches!(self.settings.layout, Layout::Fifo | Layout::Simple);
-        let is_next_known = {
-            let backlog = lock(&self.backlog);
-            backlog.out == 1 && backlog.first().is_some()
-        };
-        let mut prefetch = lock(&self.prefetch);
-        if !(keeps_order && is_next_known && prefetch.is_looping) {
-            return;
-        }
-        let (engine, session, (ask, asked)) =
-            (Arc::clone(self), session.clone(), oneshot::channel());
-        prefetch.claim = Some(ask);
-        drop(prefetch);
-        recipe::spawn(&self.client, async move {
-            // After an error, the taker searches for itself.
-            if let Ok(Some(claim)) = engine.search(&session, false).await
-                && let Some(Ok(reply)) =
-                    recipe::timeout(&engine.client, PREFETCH_LASTS, asked).await
-            {
-                let _ = reply.send(claim);
-            }
-        });
-    }
-
-    async fn search(self: &Arc<Self>, session: &Session, may_wait: bool) -> Result<Option<Claim>> {
-        let search = Search { may_wait, checks_before: lock(&self.backlog).checks };
-        loop {
-            let mut listings = self.listings.lock().await;
-            let mut changed = pin!(self.changed.notified());
-            changed.as_mut().enable();
-            let found = listings.find(self, session, search).await?;
-            drop(listings);
-            match found {
-                Found::Item(key) => {
-                    let engine = Arc::clone(self);
-                    let pick = Pick {
-                        engine,
-                        key,
-                        state: ItemState::Free,
-                        claimed_on: None,
-                        is_on_3_4: false,
-                    };
-                    if let Some(claim) = self.try_claim(session, pick).await? {
-                        return Ok(Some(claim));
-                    }
-                }
-                Found::Unsure => {}
-                Found::Nothing(_) if !may_wait => return Ok(None),
-                Found::Nothing(wakeups) => tokio::select! {
-                    biased;
-                    () = wakeups.wait(self) => {}
-                    () = changed => {}
-                },
-            }
-        }
-    }
-
-    async fn try_claim(&self, session: &Session, mut pick: Pick) -> Result<Option<Claim>> {
-        match self.read_and_claim(session, &mut pick).await {
-            Ok(Ok((guard, contents))) => {
-                lock(&self.backlog).losses = 0;
-                Ok(Some(Claim { guard, pick, contents, since: self.now() }))
-            }
-            Ok(Err(state)) => {
-                (pick.state, pick.claimed_on) = (state, None);
-                Ok(None)
-            }
-            Err(error) => {
-                if matches!(error.kind(), ErrorKind::TooLarge | ErrorKind::NotAuthorized) {
-                    pick.pass_over();
-                    pick.claimed_on = None;
-                }
-                Err(error)
-            }
-        }
-    }
-
-    async fn read_and_claim(
-        &self,
-        session: &Session,
-        pick: &mut Pick,
-    ) -> Result<Result<(Guard, Contents), ItemState>> {
-        let item = self.settings.item(&pick.key.name);
-        let Some(contents) = self.read(session, &pick.key).await? else {
-            return Ok(Err(ItemState::Missing));
-        };
-        if let Some(note) = contents.own_note().filter(|note| note.retry_at > self.wall_millis()) {
-            return Ok(Err(ItemState::FreeAt(note.retry_at)));
-        }
-        pick.claimed_on = Some(session.clone());
-        let claiming = self.claim_and_write(session, pick, &item, &contents.node);
-        let node = match join(claiming, self.read_ahead(session)).await.0 {
-            Ok(Some(node)) => node,
-            Ok(None) => return Ok(Err(ItemState::Contested)),
-            Err(error) => {
-                return Ok(Err(match error.kind() {
-                    ErrorKind::NoNode if error.path() == item => ItemState::Missing,
-                    ErrorKind::NoNode => ensure(session.client(), &self.settings.lock_path)
-                        .await
-                        .map(|_| ItemState::Free)?,
-                    // Whoever had it since it was read has let go, so it only needs reading again.
-                    ErrorKind::BadVersion | ErrorKind::OutcomeUnknown => ItemState::Free,
-                    ErrorKind::Conflict => ItemState::Contested,
-                    _ => return Err(error),
-                }));
-            }
-        };
-        let version = contents.node.stat.version.wrapping_add(1);
-        let options = HoldOptions::new("queue").fenced_by(item, version);
-        Ok(Ok((Guard::confirm([node], options).await?, contents)))
-    }
-
-    async fn claim_and_write(
-        &self,
-        session: &Session,
-        pick: &mut Pick,
-        item: &str,
-        read: &Node,
-    ) -> Result<Option<OwnedNode>> {
-        let claim = &self.settings.claim(&pick.key.name);
-        let (identity, version) = (self.client.identity(), read.stat.version);
-        let write = Transaction::new().set_if_version(item, &read.value, version);
-        let together = session.try_claim_with(claim, identity, write).await;
-        if let Some(node) = unless(ErrorKind::Unsupported, together)? {
-            return Ok(node);
-        }
-        pick.is_on_3_4 = true;
-        let Some(node) = session.try_claim(claim, identity).await? else { return Ok(None) };
-        session.client().set(item, &read.value).if_version(version).await?;
-        Ok(Some(node))
-    }
-
-    async fn read(&self, session: &Session, key: &Key) -> Result<Option<Contents>> {
-        let (client, now) = (session.client(), self.now());
-        let prefetch = lock(&self.prefetch).read.take();
-        let node = match prefetch.filter(|(of, _, at)| of == key && now - *at < PREFETCH_LASTS) {
-            Some((_, node, _)) => Some(node),
-            None => unless(ErrorKind::NoNode, client.get(&self.settings.item(&key.name)).await)?,
-        };
-        let Some(node) = node else { return Ok(None) };
-        let mut contents = self.unpack(node);
-        // An item that was never claimed has never failed.
-        if self.settings.layout == Layout::Simple && contents.node.stat.version != 0 {
-            let note = client.get(&path::join(&self.settings.notes(), &key.name)).await;
-            let note = unless(ErrorKind::NoNode, note)?.and_then(|note| Note::parse(&note.value));
-            contents.note = note.filter(|note| note.czxid == contents.node.stat.czxid);
-        }
-        Ok(Some(contents))
-    }
-
-    pub(crate) fn unpack(&self, node: Node) -> Contents {
-        let is_raw = self.settings.layout == Layout::Simple;
-        let framed = if is_raw { None } else { unframe(&node.value) };
-        let is_well_framed = is_raw || framed.is_some();
-        let (values, note) = framed.unwrap_or_else(|| (vec![node.value.clone()], None));
-        Contents { node, values, is_well_framed, note }
-    }
-
-    async fn read_ahead(&self, session: &Session) {
-        let next = {
-            let backlog = lock(&self.backlog);
-            // With more takers at work, another would have picked it before the reply came.
-            backlog.first().filter(|_| backlog.out <= 2).cloned()
-        };
-        let is_looping = lock(&self.prefetch).is_looping;
-        if let Some(key) = next.filter(|_| is_looping)
-            && let Ok(node) = session.client().get(&self.settings.item(&key.name)).await
+impl Claim {
+    /// Gives `None` if the item cannot be had now.
+    pub(crate) async fn make(
+        session: Session,
+        mut pick: Pick,
+        stamp: Stamp,
+    ) -> Result<Option<Self>> {
+        let (client, [item, claim, note]) = (session.client(), &pick.paths());
+        let read = || read_item(client, item, pick.engine.settings.layout);
+        // Most items are new, at version 0 and with no note. The first try assumes that, and travels with the read.
+        let (mut made, mut contents) = join(create(&session, &pick, &stamp, 0, None), read()).await;
+        let mut old_note = None;
+        if let (Err(error), Ok(Some(contents))) = (&made, &mut contents)
+            && matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NodeExists)
         {
-            lock(&self.prefetch).read = Some((key, node, self.now()));
+            old_note = read_note(client, note, contents).await?;
+            let now = wall_millis(client);
+            if let Some(due) =
+                contents.due(now, pick.engine.settings.longest_pause).filter(|due| *due > now)
+            {
+                pick.state = ItemState::FreeAt(due);
+                return Ok(None);
+            }
+            let open = old_note.as_ref().map(|old| (old.stat.version, contents.open_note()));
+            made = create(&session, &pick, &stamp, contents.node.stat.version, open).await;
+        }
+        let mut node = match made {
+            Ok(Some(node)) => node,
+            refused => return pick.note_refusal(&stamp, item, contents.and(refused).err()),
+        };
+        if let Ok(None) = contents {
+            // After a lost reply the read may have come before the claim, and from a server that lagged.
+            contents = read().await;
+        }
+
+        let version = old_note.as_ref().map_or(0, |old| old.stat.version.wrapping_add(1));
+        let before = old_note.filter(|old| matches!(&contents, Ok(Some(it)) if it.owns(old)));
+        let before = before.map_or_else(Note::blank, |old| old.value.into());
+        let undo = stamp
+            .check()
+            .check_version(claim, 1)
+            .set_if_version(note, before, version)
+            .idempotent();
+        let options =
+            stamp.fence(HoldOptions::new("queue")).fenced_by(claim, 1).fenced_by(note, version);
+        match node.prepare_hold().await.and(contents) {
+            Ok(Some(contents)) => {
+                let (guard, since) = (Guard::confirm([node], options).await?, recipe::now(client));
+                pick.claimed_on = Some(session.clone());
+                Ok(Some(Self { guard, pick, contents, since, undo }))
+            }
+            failed => {
+                // A consumer that cannot hold items must not use up their tries.
+                _ = client.commit(undo).await;
+                pick.note_refusal(&stamp, item, failed.err())
+            }
         }
     }
+
+    /// Gives the item back, without counting this delivery.
+    pub(crate) async fn release(self) -> Result<()> {
+        let Self { guard, mut pick, undo, .. } = self;
+        // The lease may have lapsed while the claim stands, so this is not the hold's commit.
+        _ = guard.session().client().commit(undo).await;
+        guard.release().await?;
+        if let Some(session) = pick.claimed_on.take() {
+            pick.engine.wake_java_consumers(&session).await;
+        }
+        Ok(())
+    }
+}
+
+impl Pick {
+    /// With no `error`, a rival has the item.
+    fn note_refusal<T>(
+        mut self,
+        stamp: &Stamp,
+        item: &str,
+        error: Option<Error>,
+    ) -> Result<Option<T>> {
+        use ErrorKind::{
+            BadVersion, Conflict, NoNode, NodeExists, NotAuthorized, OutcomeUnknown, TooLarge,
+        };
+        self.state = match error.as_ref().map(|it| (it.kind(), it.path() == item)) {
+            None | Some((Conflict, _)) => ItemState::Taken,
+            Some((NoNode, true)) => ItemState::Missing,
+            Some((BadVersion, true) | (NodeExists, _)) => ItemState::Free,
+            Some((BadVersion | NoNode | OutcomeUnknown, _)) => {
+                stamp.outdate();
+                ItemState::Free
+            }
+            Some((kind, _)) => {
+                if matches!(kind, TooLarge | NotAuthorized) {
+                    self.state =
+                        ItemState::FreeAt(wall_millis(&self.engine.client) + PASS_OVER_MILLIS);
+                }
+                return error.map_or(Ok(None), Err);
+            }
+        };
+        Ok(None)
+    }
+}
+
+/// Claims the item at `version`. If it has a note, `open` has that node's version and the data to open it with.
+async fn create(
+    session: &Session,
+    pick: &Pick,
+    stamp: &Stamp,
+    version: i32,
+    open: Option<(i32, Vec<u8>)>,
+) -> Result<Option<OwnedNode>> {
+    let (client, [item, claim, note]) = (session.client(), &pick.paths());
+    let send = async |identity: &str| {
+        let steps = stamp.check().check_version(item, version).set(claim, identity);
+        let steps = open
+            .iter()
+            .fold(steps, |steps, (version, data)| steps.set_if_version(note, data, *version));
+        if session.can_create_in_transactions().await? {
+            let steps = if open.is_none() { steps.create(note, "") } else { steps };
+            return session.try_claim_with(claim, identity, steps).await;
+        }
+        let Some(node) = session.try_claim(claim, identity).await? else { return Ok(None) };
+        client.commit(steps).await?;
+        if open.is_none() {
+            client.create(note, "").await?;
+        }
+        Ok(Some(node))
+    };
+    match send(client.identity()).await {
+        // A full quota of bytes still has room for empty nodes.
+        Err(error) if error.kind() == ErrorKind::QuotaExceeded => send("").await,
+        sent => sent,
+    }
+}
+
+pub(crate) async fn read_item(
+    client: &Client<impl Scope>,
+    path: &str,
+    layout: Layout,
+) -> Result<Option<Contents>> {
+    match unless(ErrorKind::NoNode, client.get(path).await) {
+        Ok(node) => Ok(node.map(|node| Contents::of(node, layout))),
+        Err(error) => match error.source().and_then(|source| source.downcast_ref()) {
+            Some(Unexpanded(node)) => {
+                Ok(Some(Contents::flawed(node.clone(), "its gzip is damaged")))
+            }
+            None => Err(error),
+        },
+    }
+}
+
+/// Gives the node of an item's note, and takes what it says into `contents`.
+pub(crate) async fn read_note(
+    client: &Client<impl Scope>,
+    path: &str,
+    contents: &mut Contents,
+) -> Result<Option<Node>> {
+    let node = unless(ErrorKind::NoNode, client.get(path).await)?;
+    node.iter().for_each(|node| contents.add_note(node));
+    Ok(node)
 }

@@ -1,20 +1,32 @@
 //! The loop that most consumers want: take, run a handler while the item is held, and ack or fail.
 
-use std::fmt;
 use std::future::pending;
+use std::pin::pin;
 
-use tokio_util::sync::CancellationToken;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use scopeguard::ScopeGuard;
 use tracing::warn;
-use zk_recipes_core::recipe::run_work;
-use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result, WorkEnd, WorkError, WorkOutput};
+use zk_recipes_core::recipe::{HoldOptions, Session, run_work, unless, until_removed};
+use zk_recipes_core::{
+    Decode, Error, ErrorKind, Guard, Hold, Result, WorkEnd, WorkError, WorkOutput, path,
+};
 
-use crate::queue::concerns_one_item;
-use crate::workers::run_all;
-use crate::{Delivery, Fifo, Item, Kind, Queue};
+use crate::claim::Claim;
+use crate::queue::{UNANSWERED, concerns_one_item};
+use crate::settle::Fault;
+use crate::take::Uncounted;
+use crate::{Fifo, Item, Kind, Queue};
+
+/// How many items it asks for at once. Idle handlers beyond these cost nothing.
+const MOST_TAKES: usize = 64;
+
+/// A handler's claim, and the reason if it has failed.
+type Answer = (Uncounted, Option<String>);
 
 /// Runs a handler on each item of a queue. [`Queue::consumer`] makes one.
 ///
-/// An item is acknowledged when its handler returns `Ok`, and [fails](Delivery::fail) when it returns an
+/// An item is acknowledged when its handler returns `Ok`, and [fails](crate::Delivery::fail) when it returns an
 /// error or panics. If the hold on an item is lost, its handler's future is dropped, but threads and
 /// tasks that it started go on. The loop outlasts disconnects and expired sessions.
 ///
@@ -40,32 +52,37 @@ use crate::{Delivery, Fifo, Item, Kind, Queue};
 /// tokio::spawn(consumer.run_until(shutdown, move |job, _hold| resize(pool.clone(), job.value))).await??;
 /// # Ok(()) }
 /// ```
+#[derive(Debug)]
 #[must_use = "a consumer does nothing until it is run"]
 #[doc(alias = "QueueConsumer")]
 pub struct Consumer<T, K = Fifo> {
     queue: Queue<T, K>,
     concurrency: usize,
+    is_at_most_once: bool,
 }
 
 impl<T: Decode, K: Kind> Consumer<T, K> {
-    pub(crate) fn new(queue: Queue<T, K>) -> Self {
-        Self { queue, concurrency: 1 }
-    }
-
     /// How many handlers may run at once. The default is 1. They share the caller's task, so one that
     /// computes for long should spawn its work.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
     }
 
-    /// Consumes until an error ends it. Dropping the future gives back the items that it holds.
+    /// Removes each item before its handler starts, as [`Queue::pop`] does. That suits a queue that is shared with
+    /// Java consumers that ignore claims. An item whose handler fails or is cut short is logged, and lost.
+    pub fn at_most_once(self) -> Self {
+        Self { is_at_most_once: true, ..self }
+    }
+
+    /// Consumes until an error ends it. Dropping the future gives back the items that it holds, at no cost to them.
     ///
     /// The handler returns `()` or a `Result` with any error: see [`WorkOutput`]. The text of the error and its
     /// causes becomes the [reason](crate::Failure::reason).
     ///
     /// # Errors
     ///
-    /// [`Closed`](ErrorKind::Closed), or a refusal that would come again, such as
+    /// [`Closed`](ErrorKind::Closed), [`Conflict`](ErrorKind::Conflict) if held items
+    /// [keep vanishing](crate#beside-curator), or a refusal that would come again, such as
     /// [`NotAuthorized`](ErrorKind::NotAuthorized).
     pub async fn run<F>(self, handler: impl Fn(Item<T>, Hold) -> F) -> Result<()>
     where
@@ -90,71 +107,123 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
             let error = Error::new(ErrorKind::InvalidInput, "consume", &engine.settings.path);
             return Err(error.because("the concurrency must be at least 1"));
         }
-        let (stopping, mut failure) = (CancellationToken::new(), None);
-        let workers = (0..self.concurrency).map(|_| self.work(&stopping, &handler));
-        let working = run_all(workers, |ended| {
-            failure = failure.take().or(ended.err());
-            stopping.cancel();
-        });
-        let stop = async {
-            shutdown.await;
-            stopping.cancel();
-            pending().await
-        };
-        tokio::select! {
-            biased;
-            () = stop => {}
-            () = working => {}
+        let (mut takes, mut handlers, mut answers) =
+            (FuturesUnordered::new(), FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut shutdown, mut limit, mut end) = (pin!(shutdown), self.concurrency, None);
+        while end.is_none() || !(handlers.is_empty() && answers.is_empty()) {
+            // The next claim travels with the last ack.
+            let idle = limit.saturating_sub(handlers.len() + answers.len().saturating_sub(limit));
+            while end.is_none() && takes.len() < idle.min(MOST_TAKES) {
+                takes.push(self.queue.wait_for_next());
+            }
+            let step = tokio::select! {
+                biased;
+                _ = &mut shutdown, if end.is_none() => Some(Ok(())),
+                Some(answered) = answers.next() => self.go_on(unless(ErrorKind::QuotaExceeded, answered).map(drop)),
+                Some(handled) = handlers.next() => match handled {
+                    Ok(answer) => { answers.extend(Option::map(answer, send_answer)); None }
+                    Err(error) => self.go_on(Err(error)),
+                },
+                Some(taken) = takes.next() => match taken {
+                    Ok((item, claim)) => {
+                        // A crash counts against all that were running. So a last try after one runs alone.
+                        let must_be_alone = is_last_try_after_a_crash(&claim);
+                        limit = if must_be_alone { 1 } else { self.concurrency };
+                        if must_be_alone && takes.len() + handlers.len() > 0 {
+                            takes.clear();
+                        } else {
+                            handlers.push(self.handle(item, claim, &handler));
+                        }
+                        None
+                    }
+                    Err(error) => self.go_on(Err(error)),
+                },
+            };
+            if let Some(outcome) = step {
+                takes.clear();
+                end = Some(end.unwrap_or(Ok(())).and(outcome));
+            }
         }
-        if let Some(claim) = engine.claimed_ahead().await {
-            // If it was lost, it is free already.
-            let _ = claim.release().await;
-        }
-        failure.map_or(Ok(()), Err)
+        let returned = engine.shared.returns.wait().map(Ok);
+        // In an outage they go on in the background.
+        _ = until_removed(&engine.client, "consume", self.queue.path(), returned).await;
+        end.unwrap_or(Ok(()))
     }
 
-    async fn work<F>(
+    /// Gives the error that ends the consumer, if it is one.
+    fn go_on(&self, outcome: Result<()>) -> Option<Result<()>> {
+        let error = outcome.err()?;
+        if !concerns_one_item(&error) || error.kind() == ErrorKind::QuotaExceeded {
+            return Some(Err(error));
+        }
+        warn!(path = self.queue.path(), "an item may not have been settled: {error}");
+        None
+    }
+
+    async fn handle<F>(
         &self,
-        stopping: &CancellationToken,
+        item: Item<T>,
+        claim: Uncounted,
         handler: &impl Fn(Item<T>, Hold) -> F,
-    ) -> Result<()>
+    ) -> Result<Option<Answer>>
     where
         F: Future<Output: WorkOutput>,
     {
-        loop {
-            let taken = tokio::select! {
-                biased;
-                () = stopping.cancelled() => return Ok(()),
-                taken = self.queue.take() => taken,
-            };
-            let handled = async { handle(taken?, handler).await };
-            match handled.await {
-                Err(error) if concerns_one_item(&error) => {
-                    warn!(path = self.queue.path(), "an item may be delivered again: {error}");
-                }
-                handled => handled?,
+        let ([node, ..], run) = (claim.pick.paths(), async |hold: Hold| {
+            run_work(&hold, async { handler(item, hold.clone()).await }, pending()).await
+        });
+        if self.is_at_most_once {
+            if Claim::pop(claim).await?
+                && let Err(end) = run(self.plain_hold().await?.hold()).await.into_result()
+            {
+                warn!(
+                    item = node,
+                    "an item is lost, as it is delivered at most once: {:?}",
+                    end.to_string()
+                );
             }
+            return Ok(None);
         }
+        let reason = match run(claim.guard.hold()).await {
+            WorkEnd::Finished => None,
+            WorkEnd::Lost(reason) => {
+                // The try counts, since a handler that stalls its process may be the cause.
+                drop(ScopeGuard::into_inner(claim));
+                return Err(Error::new(ErrorKind::HoldLost, "handle", node).caused_by(reason));
+            }
+            WorkEnd::Failed(error) => Some(with_causes(&error)),
+            WorkEnd::Panicked(message) => Some(format!("the handler panicked: {message}")),
+            end => Some(end.to_string()),
+        };
+        Ok(Some((claim, reason)))
+    }
+
+    /// A hold for a handler whose item has gone, and its claim with it.
+    async fn plain_hold(&self) -> Result<Guard> {
+        let (engine, path) = (&self.queue.engine, self.queue.path());
+        let folder = &path::join(&engine.settings.lock_path, "handlers");
+        let hold = |session: Session| async move {
+            let node = session.create_unique(folder, "handler", engine.client.identity()).await?;
+            Guard::confirm([node], HoldOptions::new("queue")).await
+        };
+        engine.client.on_live_session("handle", path, hold).await
     }
 }
 
-async fn handle<T, F>(delivery: Delivery<T>, handler: &impl Fn(Item<T>, Hold) -> F) -> Result<()>
-where
-    F: Future<Output: WorkOutput>,
-{
-    let Delivery { item, claim } = delivery;
-    let hold = claim.guard.hold();
-    let reason = match run_work(&claim.guard, async { handler(item, hold).await }, pending()).await
-    {
-        WorkEnd::Finished => return claim.ack(None).await,
-        WorkEnd::Lost(reason) => {
-            return Err(Error::new(ErrorKind::HoldLost, "handle", claim.path()).caused_by(reason));
-        }
-        WorkEnd::Failed(error) => with_causes(&error),
-        WorkEnd::Panicked(message) => format!("the handler panicked: {message}"),
-        end => end.to_string(),
-    };
-    claim.fail(reason, false).await.map(drop)
+async fn send_answer((claim, failure): Answer) -> Result<()> {
+    let claim = ScopeGuard::into_inner(claim);
+    match failure {
+        None => claim.ack(None).await,
+        Some(reason) => claim.fail(reason, Fault::Handler).await.map(drop),
+    }
+}
+
+fn is_last_try_after_a_crash(claim: &Claim) -> bool {
+    let tries = claim.pick.engine.settings.max_tries;
+    claim
+        .contents
+        .own_note()
+        .is_some_and(|note| note.reason == UNANSWERED && note.count >= tries - 1)
 }
 
 /// The error's text, and that of each cause which it does not quote already.
@@ -169,15 +238,6 @@ fn with_causes(error: &WorkError) -> String {
 impl<T: Decode, K: Kind> Queue<T, K> {
     /// A loop that runs a handler on each item.
     pub fn consumer(&self) -> Consumer<T, K> {
-        Consumer::new(self.clone())
-    }
-}
-
-impl<T, K> fmt::Debug for Consumer<T, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer")
-            .field("queue", &self.queue)
-            .field("concurrency", &self.concurrency)
-            .finish()
+        Consumer { queue: self.clone(), concurrency: 1, is_at_most_once: false }
     }
 }

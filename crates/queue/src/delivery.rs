@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use zk_recipes_core::recipe::decode;
 use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result, Transaction};
 
-use crate::engine::Claim;
+use crate::claim::Claim;
 use crate::frame::Contents;
 use crate::settings::Settings;
+use crate::settle::Fault;
 
 /// A value from a queue, and what is known of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,8 +61,7 @@ impl<T: Decode> Item<T> {
         contents: &Contents,
     ) -> Result<Option<Self>> {
         let (layout, path) = (settings.layout, settings.item(name));
-        if !contents.is_well_framed {
-            let cause = "it is not in Curator's framing";
+        if let Some(cause) = contents.flaw {
             return Err(Error::new(ErrorKind::BadData, "decode", path).because(cause));
         }
         let Some(value) = contents.values.first() else { return Ok(None) };
@@ -74,16 +74,17 @@ impl<T: Decode> Item<T> {
             id: layout.id(name).map(str::to_owned),
             priority: layout.priority(name),
             due: layout.due(name).and_then(time),
-            failure: note.map(|note| Failure { count: note.count, reason: note.reason }),
+            failure: note.map(|(note, _)| Failure { count: note.count, reason: note.reason }),
         }))
     }
 }
 
-/// An item that this consumer holds. Dropping it gives the item back, without counting a try.
+/// An item that this consumer holds. Dropping it counts as a failed try, as a crash does. To give it back at no
+/// cost, as at a shutdown, call [`release`](Self::release).
 ///
 /// It has all the methods of its [`Hold`]. Run long work through [`Hold::while_held`], since the item
 /// goes to another consumer after the hold is lost.
-#[must_use = "dropping a delivery gives its item back"]
+#[must_use = "dropping a delivery counts as a failed try"]
 pub struct Delivery<T> {
     pub(crate) item: Item<T>,
     pub(crate) claim: Claim,
@@ -112,6 +113,7 @@ impl<T> Delivery<T> {
     /// # Errors
     ///
     /// - [`HoldLost`](ErrorKind::HoldLost) if the item was no longer held. Nothing was changed.
+    /// - [`Conflict`](ErrorKind::Conflict) if held items [keep vanishing](crate#beside-curator).
     /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and the session with it.
     pub async fn ack(self) -> Result<()> {
         self.claim.ack(None).await
@@ -138,9 +140,8 @@ impl<T> Delivery<T> {
     ///
     /// # Errors
     ///
-    /// - [`HoldLost`](ErrorKind::HoldLost), or the refusal of one of the transaction's steps. Nothing
-    ///   was changed, and the item is delivered again.
-    /// - [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the reply was lost, and the session with it.
+    /// Those of [`ack`](Self::ack), or the refusal of one of the transaction's steps. Nothing was changed then, and
+    /// the try counts as failed.
     pub async fn ack_with(self, transaction: Transaction) -> Result<()> {
         self.claim.ack(Some(transaction)).await
     }
@@ -154,15 +155,15 @@ impl<T> Delivery<T> {
     /// As for [`ack_with`](Self::ack_with).
     #[doc(alias = "nack", alias = "requeue")]
     pub fn fail(self, reason: impl fmt::Display) -> impl Future<Output = Result<Failed>> + Send {
-        self.claim.fail(format!("{reason:#}"), false)
+        self.claim.fail(format!("{reason:#}"), Fault::Handler)
     }
 
     /// Like [`fail`](Self::fail), for an item that no further try would help.
     pub fn reject(self, reason: impl fmt::Display) -> impl Future<Output = Result<Failed>> + Send {
-        self.claim.fail(format!("{reason:#}"), true)
+        self.claim.fail(format!("{reason:#}"), Fault::Final)
     }
 
-    /// Like dropping it, and waits until other consumers can take the item.
+    /// Gives the item back without counting a try, and waits until other consumers can take it.
     ///
     /// # Errors
     ///

@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use zk_recipes_core::Client;
 use zk_recipes_core::path::SEQUENCE_DIGITS;
+use zk_recipes_core::recipe::{Scope, wall_clock};
 
 /// The longest id with which a queue at its default capacity can still be listed by Java.
 pub(crate) const LONGEST_ID: usize = 64;
@@ -16,8 +18,9 @@ pub trait Kind: sealed::Sealed + Send + Sync + 'static {
 }
 
 mod sealed {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub enum Layout {
+        #[default]
         Fifo,
         ByPriority,
         Delayed,
@@ -157,6 +160,10 @@ pub(crate) fn stored_id(id: &str) -> String {
 
 pub(crate) fn since_1970(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+pub(crate) fn wall_millis(client: &Client<impl Scope>) -> i64 {
+    since_1970(wall_clock(client)).as_millis().try_into().unwrap_or(i64::MAX / 2)
 }
 
 /// Rounds up, so that nothing is due early.

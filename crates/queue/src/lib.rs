@@ -92,16 +92,16 @@ mod claim;
 mod consumer;
 mod delivery;
 mod engine;
-mod folder;
 mod frame;
 mod layout;
 mod listing;
 mod put;
 mod queue;
-mod receipt;
 mod settings;
 mod settle;
-mod workers;
+mod streaks;
+mod take;
+mod unclaimed;
 
 pub use consumer::Consumer;
 pub use delivery::{Delivery, Failed, Failure, Item};
@@ -110,5 +110,3 @@ pub use put::Put;
 pub use queue::{DelayQueue, IdQueue, PriorityQueue, Queue, SimpleQueue};
 #[doc(no_inline)]
 pub use zk_recipes_core::{WorkError, WorkOutput};
-
-use zk_recipes_core::internal::lock;

@@ -5,14 +5,22 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use zk_recipes_core::recipe::{unless, unless_unreachable, within};
-use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result, Transaction};
+use scopeguard::ScopeGuard;
+use zk_recipes_core::recipe::{unless_unreachable, wall_clock, within};
+use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result};
 
+use crate::capacity::length;
+use crate::claim::Claim;
 use crate::engine::Engine;
-use crate::folder::{ensure, length};
-use crate::layout::{self, Key, LONGEST_ID, due_millis, since_1970};
+use crate::layout::{self, LONGEST_ID, due_millis, since_1970};
 use crate::settings::Settings;
+use crate::settle::Fault;
+use crate::take::Uncounted;
 use crate::{ById, ByPriority, Delayed, Delivery, Fifo, Item, Kind, Put, Simple};
+
+/// The reason for the failure of a try that was neither acknowledged, failed nor released.
+pub(crate) const UNANSWERED: &str =
+    "its consumer crashed, lost its claim, or dropped it without an answer";
 
 /// A queue of `T`s, first in, first out unless `K` says otherwise. The [crate's page](crate) has an
 /// example, and says what it promises.
@@ -54,14 +62,14 @@ impl<T, K: Kind> Queue<T, K> {
     }
 
     /// Where consumers claim items. The default is `<path>-locks`. All consumers of a queue, in any
-    /// language, must use the same one, and no other queue may. Producers keep receipts there.
+    /// language, must use the same one, and no other queue may. Producers keep receipts and reservations there.
     ///
     /// Set it before you clone or use the handle. Clones share what they know of the claims, so one that is given
     /// another lock path fails each call with [`InvalidInput`](ErrorKind::InvalidInput).
     #[must_use]
     pub fn lock_path(self, path: impl AsRef<str>) -> Self {
         let is_shared =
-            Arc::strong_count(&self.engine) > 1 || Arc::strong_count(&self.engine.backlog) > 1;
+            Arc::strong_count(&self.engine) > 1 || Arc::strong_count(&self.engine.shared) > 1;
         let (mut settings, path) = (self.engine.settings.clone(), path.as_ref());
         settings.has_lock_path_conflict |= is_shared && settings.lock_path != path;
         settings.lock_path = path.to_owned();
@@ -79,7 +87,7 @@ impl<T, K: Kind> Queue<T, K> {
         self.with(|settings| settings.dead_letter_path = path.as_ref().to_owned())
     }
 
-    /// The length at which puts wait. Producers that race for the last places can each get one.
+    /// The length at which puts wait. Up to 256 producers that race can pass it by one item each.
     ///
     /// The [default](crate) keeps the listing under the 1 MB that Java can read.
     #[must_use]
@@ -99,6 +107,14 @@ impl<T, K: Kind> Queue<T, K> {
     #[must_use]
     pub fn retry_pause(self, first: Duration, longest: Duration) -> Self {
         self.with(|settings| (settings.first_pause, settings.longest_pause) = (first, longest))
+    }
+
+    /// Lets nothing pass the first item until it is acknowledged or dead: not while another consumer holds it, nor
+    /// while it waits for a retry. So one item at a time is handled, however many consumers there are. Set it
+    /// on all of them; Java's do not know of it. A more urgent item that is put later becomes the first.
+    #[must_use]
+    pub fn strict_order(self) -> Self {
+        self.with(|settings| settings.is_strict = true)
     }
 
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -137,14 +153,6 @@ impl<T, K: Kind> Queue<T, K> {
     pub fn dead_letters(&self) -> Queue<Bytes, K::DeadLetters> {
         Queue::of(&self.engine.client, self.engine.settings.dead_letters())
     }
-
-    async fn keys(&self) -> Result<Vec<Key>> {
-        self.engine.checked.clone()?;
-        let names = unless(ErrorKind::NoNode, self.engine.client.children(self.path()).await)?;
-        let mut keys: Vec<_> = names.iter().flatten().filter_map(|n| K::LAYOUT.key(n)).collect();
-        keys.sort_unstable();
-        Ok(keys)
-    }
 }
 
 /// # Taking
@@ -152,20 +160,14 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// Waits for an item, and claims it. It waits through disconnects and expired sessions, and may be
     /// dropped at any point.
     ///
-    /// In a loop that takes straight after each ack, the ack of a plain or simple queue also claims the
-    /// next item, which is given back if no take follows within 20 ms.
-    ///
     /// # Errors
     ///
     /// [`Closed`](ErrorKind::Closed), or [`NotAuthorized`](ErrorKind::NotAuthorized) or
     /// [`TooLarge`](ErrorKind::TooLarge) for an item that this client cannot claim. The handle then
-    /// passes over that item for a minute.
+    /// passes over that item for a minute. [`QuotaExceeded`](ErrorKind::QuotaExceeded) if a quota of nodes is full
+    /// and covers the lock path too. [`pop`](Self::pop) works even then.
     pub async fn take(&self) -> Result<Delivery<T>> {
-        loop {
-            if let Some(delivery) = self.next(true).await? {
-                return Ok(delivery);
-            }
-        }
+        self.wait_for_next().await.map(delivery)
     }
 
     /// Like [`take`](Self::take), but fails after `limit`: with [`Timeout`](ErrorKind::Timeout), or with
@@ -183,7 +185,9 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// [`Unavailable`](ErrorKind::Unavailable) if no server answers.
     #[doc(alias = "poll")]
     pub async fn try_take(&self) -> Result<Option<Delivery<T>>> {
-        unless_unreachable(&self.engine.client, "take", self.path(), self.next(false)).await
+        unless_unreachable(&self.engine.client, "take", self.path(), self.next(false))
+            .await
+            .map(|it| it.map(delivery))
     }
 
     /// Waits for an item, and removes it before giving its value: delivery at most once. The item is
@@ -194,15 +198,19 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// Those of [`take`](Self::take), and [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if an item may
     /// have been lost.
     pub async fn pop(&self) -> Result<T> {
-        loop {
-            let Delivery { item, claim } = self.take().await?;
-            // With a transaction, the ack succeeds only if it was this one that removed the item.
-            match claim.ack(Some(Transaction::new())).await {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::HoldLost | ErrorKind::SessionLost) => {}
-                acked => return acked.map(|()| item.value),
+        let popping = async {
+            loop {
+                let (item, claim) = self.wait_for_next().await?;
+                if Claim::pop(claim).await? {
+                    return Ok::<_, Error>(item.value);
+                }
             }
-        }
+        };
+        let full = match popping.await {
+            Err(error) if error.kind() == ErrorKind::QuotaExceeded => error,
+            popped => return popped,
+        };
+        self.engine.pop_without_claim().await?.ok_or(full)
     }
 
     /// The first item, even if it is held or not due, without claiming it. This lists the whole queue.
@@ -212,27 +220,32 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// [`BadData`](ErrorKind::BadData) if it does not decode.
     #[doc(alias = "element")]
     pub async fn peek(&self) -> Result<Option<Item<T>>> {
-        let Engine { client, settings, .. } = &*self.engine;
-        for Key { name, .. } in self.keys().await? {
-            if let Some(node) = unless(ErrorKind::NoNode, client.get(&settings.item(&name)).await)?
-                && let Some(item) = Item::decode(settings, &name, &self.engine.unpack(node))?
-            {
-                return Ok(Some(item));
-            }
-        }
-        Ok(None)
+        self.engine.peek().await
     }
 
-    async fn next(&self, is_patient: bool) -> Result<Option<Delivery<T>>> {
-        while let Some(claim) = self.engine.next(is_patient).await? {
-            let (settings, name) = (&self.engine.settings, &claim.pick.key.name);
-            let flaw = match Item::decode(settings, name, &claim.contents) {
-                Ok(Some(item)) => return Ok(Some(Delivery { item, claim })),
-                Ok(None) => None,
-                Err(error) => Some(error.to_string()),
-            };
+    pub(crate) async fn wait_for_next(&self) -> Result<(Item<T>, Uncounted)> {
+        loop {
+            if let Some(next) = self.next(true).await? {
+                return Ok(next);
+            }
+        }
+    }
+
+    /// The next item that can be delivered. It disposes of those on the way that cannot.
+    async fn next(&self, may_wait: bool) -> Result<Option<(Item<T>, Uncounted)>> {
+        while let Some(claim) = self.engine.next(may_wait).await? {
+            let flaw =
+                match Item::decode(&self.engine.settings, &claim.pick.key.name, &claim.contents) {
+                    Ok(Some(_)) if claim.contents.is_unanswered => {
+                        Some((UNANSWERED.to_owned(), Fault::Unanswered))
+                    }
+                    Ok(Some(item)) => return Ok(Some((item, claim))),
+                    Ok(None) => None,
+                    Err(error) => Some((error.to_string(), Fault::Final)),
+                };
+            let claim = ScopeGuard::into_inner(claim);
             let disposed = match flaw {
-                Some(flaw) => claim.fail(flaw, true).await.map(drop),
+                Some((reason, fault)) => claim.fail(reason, fault).await.map(drop),
                 None => claim.ack(None).await,
             };
             disposed
@@ -240,6 +253,10 @@ impl<T: Decode, K: Kind> Queue<T, K> {
         }
         Ok(None)
     }
+}
+
+fn delivery<T>((item, claim): (Item<T>, Uncounted)) -> Delivery<T> {
+    Delivery { item, claim: ScopeGuard::into_inner(claim) }
 }
 
 macro_rules! plain_puts {
@@ -284,7 +301,8 @@ impl<T: Encode> DelayQueue<T> {
 
     /// Adds an item that is due after this long.
     pub fn put_after(&self, value: impl Into<T>, delay: Duration) -> Put {
-        let stem = layout::due_stem(due_millis(self.engine.wall_clock().saturating_add(delay)));
+        let now = since_1970(wall_clock(&self.engine.client));
+        let stem = layout::due_stem(due_millis(now.saturating_add(delay)));
         Put::new(&self.engine, std::iter::once((value.into(), Ok(stem))))
     }
 
@@ -298,7 +316,7 @@ impl<T: Encode> DelayQueue<T> {
 impl<T: Encode> IdQueue<T> {
     /// Adds an item at the end. Several may have the same id.
     ///
-    /// As in Curator, `/` and `|` in an id become `_`. An id may have up to 64 bytes, or more if you set
+    /// As in Curator, `/` and `|` in an id become `_`, and that is the id to remove it by. An id may have up to 64 bytes, or more if you set
     /// the [capacity](Self::capacity).
     pub fn put(&self, value: impl Into<T>, id: &str) -> Put {
         self.put_all([(value, id)])
@@ -332,41 +350,11 @@ impl<T> IdQueue<T> {
     ///
     /// # Errors
     ///
-    /// After [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) or any other, some may have been removed.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for an id with `/` or `|`, which cannot be told from one with `_`.
+    /// After any other error, some may have been removed.
     pub async fn remove(&self, id: &str) -> Result<usize> {
-        let (Engine { client, settings, .. }, id) = (&*self.engine, layout::stored_id(id));
-        let mut keys = self.keys().await?;
-        keys.retain(|key| settings.layout.id(&key.name) == Some(&id));
-        let mut removed = 0;
-        for Key { name, .. } in keys {
-            ensure(client, &settings.lock_path).await?;
-            let (item, claim) = (&settings.item(&name), &settings.claim(&name));
-            // Only a claim that can be made shows that there is none.
-            let steps = Transaction::new().create(claim, "").delete(claim).delete(item);
-            let outcome = match client.commit(steps).await {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    unless_unreachable(client, "remove", item, remove_in_steps(client, item, claim))
-                        .await
-                }
-                outcome => outcome.map(|_| true),
-            };
-            match outcome {
-                Err(error) if matches!(error.kind(), ErrorKind::NodeExists | ErrorKind::NoNode) => {
-                }
-                outcome => removed += usize::from(outcome?),
-            }
-        }
-        Ok(removed)
+        self.engine.remove(id).await
     }
-}
-
-/// For ZooKeeper 3.4.
-async fn remove_in_steps(client: &Client, item: &str, claim: &str) -> Result<bool> {
-    let attempt = |session: zk_recipes_core::recipe::Session| async move {
-        let Some(_claim) = session.try_claim(claim, "").await? else { return Ok(false) };
-        session.client().delete(item).await.map(|()| true)
-    };
-    client.on_live_session("remove", item, attempt).await
 }
 
 impl<T, K> Clone for Queue<T, K> {
@@ -382,6 +370,9 @@ impl<T, K> fmt::Debug for Queue<T, K> {
 }
 
 pub(crate) fn concerns_one_item(error: &Error) -> bool {
-    use ErrorKind::{HoldLost, NoNode, OutcomeUnknown, SessionLost, TooLarge};
-    matches!(error.kind(), HoldLost | NoNode | OutcomeUnknown | SessionLost | TooLarge)
+    use ErrorKind::{HoldLost, NoNode, OutcomeUnknown, QuotaExceeded, SessionLost, TooLarge};
+    matches!(
+        error.kind(),
+        HoldLost | NoNode | OutcomeUnknown | QuotaExceeded | SessionLost | TooLarge
+    )
 }

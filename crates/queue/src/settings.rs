@@ -15,6 +15,7 @@ pub(crate) struct Settings {
     pub(crate) has_lock_path_conflict: bool,
     pub(crate) dead_letter_path: String,
     pub(crate) capacity: Option<usize>,
+    pub(crate) is_strict: bool,
     pub(crate) max_tries: u32,
     pub(crate) first_pause: Duration,
     pub(crate) longest_pause: Duration,
@@ -29,6 +30,7 @@ impl Settings {
             path,
             has_lock_path_conflict: false,
             capacity: None,
+            is_strict: false,
             max_tries: 5,
             first_pause: Duration::from_secs(1),
             longest_pause: Duration::from_secs(60),
@@ -58,9 +60,16 @@ impl Settings {
         path::join(&self.lock_path, name)
     }
 
-    /// Where a simple queue keeps its notes on failures, for which its items have no room.
     pub(crate) fn notes(&self) -> String {
         path::join(&self.lock_path, "failures")
+    }
+
+    pub(crate) fn note(&self, name: &str) -> String {
+        path::join(&self.notes(), name)
+    }
+
+    pub(crate) fn reservations(&self) -> String {
+        path::join(&self.lock_path, "reservations")
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -1,146 +1,161 @@
 //! Ends a claim: removes the item, notes its failure, or moves it to the dead letters. Each is one
 //! fenced transaction that also deletes the claim, so a crash never leaves half of it done.
 
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use scopeguard::ScopeGuard;
 use tracing::warn;
-use zk_recipes_core::recipe::unless;
-use zk_recipes_core::{CreateMode, Error, ErrorKind, Result, Transaction, path};
+use zk_recipes_core::internal::{Receipt, ensure, lock};
+use zk_recipes_core::recipe::{self, Session, unless};
+use zk_recipes_core::{Bytes, CreateMode, Error, ErrorKind, LossReason, Result, Transaction};
 
 use crate::backlog::ItemState;
+use crate::capacity::length;
+use crate::claim::Claim;
 use crate::delivery::Failed;
-use crate::engine::Claim;
-use crate::folder::{ensure, length};
 use crate::frame::{Note, frame};
-use crate::layout::{Layout, due_millis};
-use crate::lock;
+use crate::layout::{due_millis, since_1970};
+use crate::take::Uncounted;
+
+/// Why a try has failed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fault {
+    /// Its handler says so, and may itself be the cause.
+    Handler,
+    /// An earlier delivery got no answer.
+    Unanswered,
+    /// No further try would help.
+    Final,
+}
 
 impl Claim {
     /// Removes the delivered value, together with the caller's transaction if there is one.
-    pub(crate) async fn ack(self, transaction: Option<Transaction>) -> Result<()> {
-        let (engine, session) = (self.pick.engine.clone(), self.guard.session().clone());
-        let (item, name) = (self.path(), self.pick.key.name.clone());
-        let has_note = engine.settings.layout == Layout::Simple && self.contents.note.is_some();
-        let (needs_receipt, steps) = (transaction.is_some(), transaction.unwrap_or_default());
-        let outcome = match self.contents.values.get(1..).filter(|rest| !rest.is_empty()) {
-            Some(rest) => {
-                let steps = steps.set(&item, frame(rest, None));
-                self.finish(steps, ItemState::Free, true).await
-            }
-            None => {
-                engine.claim_ahead(&session);
-                self.finish(steps.delete(&item), ItemState::Done, needs_receipt).await
-            }
-        };
-        outcome?;
-        if has_note {
-            // The next listing removes it otherwise.
-            let _ = engine.client.delete(path::join(&engine.settings.notes(), &name)).await;
+    pub(crate) async fn ack(self, steps: Option<Transaction>) -> Result<()> {
+        let (engine, since, [item, ..]) =
+            (Arc::clone(&self.pick.engine), self.since, self.pick.paths());
+        let needs_receipt = steps.is_some() || self.contents.values.len() > 1;
+        let receipt =
+            OptionFuture::from(needs_receipt.then(|| self.receipt())).await.transpose()?;
+        let removed = self.remove(steps.unwrap_or_default(), receipt).await;
+        let (streaks, lock_path) = (&engine.shared.streaks, &engine.settings.lock_path);
+        if removed.as_ref().is_err_and(|it| it.loss_reason() == Some(LossReason::NodeDeleted))
+            && engine.client.exists(&item).await == Ok(None)
+            && lock(streaks).note_vanished(since, recipe::now(&engine.client))
+        {
+            return Err(Error::new(ErrorKind::Conflict, "ack", item).because(format!(
+                "items keep vanishing while they are held, so they may be handled twice. A Java consumer \
+                 needs lockPath({lock_path:?}); beside one that cannot have it, use `at_most_once` or `pop`"
+            )));
         }
-        engine.note_ack();
-        Ok(())
+        removed.inspect(|()| lock(streaks).note_ack())
     }
 
-    /// Counts a failure. It is the last if `is_final`, or if the item has no tries left.
-    pub(crate) async fn fail(mut self, reason: String, is_final: bool) -> Result<Failed> {
-        let engine = self.pick.engine.clone();
-        let (settings, item) = (&engine.settings, self.path());
-        let count = self.contents.own_note().map_or(0, |note| note.count).saturating_add(1);
-        let pause = settings.pause(count);
-        let retry_at = due_millis(engine.wall_clock().saturating_add(pause));
-        let note = Note { czxid: self.contents.node.stat.czxid, count, retry_at, reason };
-        // If the failure cannot be stored, this handle at least does not try again at once.
-        self.pick.state = ItemState::FreeAt(retry_at);
-        if is_final || count >= settings.max_tries {
+    /// Removes the value before anyone has seen it, and says whether it was this call that did.
+    pub(crate) async fn pop(claim: Uncounted) -> Result<bool> {
+        let popped = async {
+            let receipt = claim.receipt().await?;
+            ScopeGuard::into_inner(claim).remove(Transaction::new(), Some(receipt)).await
+        };
+        Ok(unless(ErrorKind::HoldLost, unless(ErrorKind::SessionLost, popped.await))?
+            .flatten()
+            .is_some())
+    }
+
+    /// Counts a failed try, after which the item waits or is a dead letter.
+    pub(crate) async fn fail(mut self, reason: String, fault: Fault) -> Result<Failed> {
+        let (engine, [item, _, note_path]) = (Arc::clone(&self.pick.engine), &self.pick.paths());
+        let (settings, stat) = (&engine.settings, self.contents.node.stat);
+        let count = self.contents.tries().saturating_add(1);
+        let (pause, now) = (settings.pause(count), since_1970(recipe::wall_clock(&engine.client)));
+        let note = Note {
+            czxid: stat.czxid,
+            count,
+            retry_at: due_millis(now.saturating_add(pause)),
+            reason,
+        };
+        // Also if the failure cannot be stored, this handle does not try again at once.
+        self.pick.state = ItemState::FreeAt(note.retry_at);
+        if fault == Fault::Handler {
+            lock(&engine.shared.streaks).note_failure(&self.pick.key, recipe::now(&engine.client));
+        }
+        let receipt = Some(self.receipt().await?);
+        if fault == Fault::Final || count >= settings.max_tries {
             let dead = settings.dead_letters();
+            let letter = frame(self.contents.values.get(..1).unwrap_or_default(), Some(&note));
+            let stem = dead.item(settings.layout.dead_stem(&self.pick.key.name));
             let letters = ensure(self.guard.session().client(), &dead.path);
-            if length(self.guard.while_held(letters).await??) < dead.capacity() {
-                let stem = dead.item(settings.layout.dead_stem(&self.pick.key.name));
-                self.move_to_dead_letters(&stem, &note).await?;
+            let has_room = length(self.guard.while_held(letters).await??) < dead.capacity();
+            if has_room && engine.check_size(&stem, letter.len()).is_ok() {
+                let steps = self
+                    .guard
+                    .while_held(put_letter(self.guard.session(), &stem, letter))
+                    .await??;
+                self.remove(steps, receipt).await?;
                 warn!(item, tries = count, reason = ?note.reason, "moved an item to the dead letters");
                 return Ok(Failed::DeadLetter);
             }
-            warn!(item, path = dead.path, "the dead-letter queue is full, so a failed item stays");
+            warn!(item, "a failed item stays, as the dead letters are full or it is too large");
         }
-        let data = if settings.layout == Layout::Simple {
-            let path = path::join(&settings.notes(), &self.pick.key.name);
-            let store = self.guard.session().client().create(&path, note.to_bytes());
-            let store = store.or_set().idempotent().with_container_parents();
-            self.guard.while_held(store.into_future()).await??;
-            // Writing it again tells those who have read it already to read the note again.
-            self.contents.node.value.clone()
-        } else if self.contents.is_well_framed {
-            frame(&self.contents.values, Some(&note))
-        } else {
-            // A frame would make it look sound.
-            self.contents.node.value.clone()
-        };
-        self.finish(Transaction::new().set(&item, data), ItemState::FreeAt(retry_at), true).await?;
+        let steps =
+            Transaction::new().check_version(item, stat.version).set(note_path, note.to_bytes());
+        self.finish(steps, ItemState::FreeAt(note.retry_at), receipt).await?;
         Ok(Failed::Retry { after: pause })
     }
 
-    pub(crate) async fn release(self) -> Result<()> {
+    async fn receipt(&self) -> Result<Receipt> {
+        let lock_path = &self.pick.engine.settings.lock_path;
+        self.guard.while_held(Receipt::take(self.guard.session(), lock_path)).await?
+    }
+
+    async fn remove(self, steps: Transaction, receipt: Option<Receipt>) -> Result<()> {
+        let [item, _, note] = &self.pick.paths();
+        let steps = self.contents.remove_first(steps, item);
+        match self.contents.values.len() {
+            0 | 1 => self.finish(steps.delete(note), ItemState::Done, receipt).await,
+            _ => self.finish(steps.set(note, Note::blank()), ItemState::Free, receipt).await,
+        }
+    }
+
+    /// Commits `steps` and releases. Without a receipt, they must do no more than delete the item.
+    async fn finish(
+        self,
+        steps: Transaction,
+        state: ItemState,
+        receipt: Option<Receipt>,
+    ) -> Result<()> {
         let Self { guard, mut pick, .. } = self;
-        let released = guard.release().await;
-        if let Some(session) = pick.claimed_on.take_if(|_| released.is_ok()) {
-            pick.engine.wake_java_consumers(&session).await;
-        }
-        released
-    }
-
-    pub(crate) fn path(&self) -> String {
-        self.pick.engine.settings.item(&self.pick.key.name)
-    }
-
-    async fn move_to_dead_letters(self, stem: &str, note: &Note) -> Result<()> {
-        let letter = frame(self.contents.values.get(..1).unwrap_or_default(), Some(note));
-        let mode = CreateMode::PersistentSequential;
-        if !self.pick.is_on_3_4 {
-            let put = Transaction::new().create_in_mode(stem, letter, mode);
-            return self.ack(Some(put)).await;
-        }
-        // A letter that is stored twice is better than one that may be missing.
-        let put = || self.guard.session().client().create(stem, &letter).mode(mode).into_future();
-        while unless(ErrorKind::OutcomeUnknown, self.guard.while_held(put()).await?)?.is_none() {}
-        self.ack(None).await
-    }
-
-    /// Commits `steps` and releases. Without a receipt, they must only delete the item.
-    async fn finish(self, steps: Transaction, state: ItemState, needs_receipt: bool) -> Result<()> {
-        let item = self.path();
-        let Self { guard, mut pick, since, .. } = self;
-        let (engine, session) = (pick.engine.clone(), guard.session().clone());
-        lock(&engine.backlog).note_pace(engine.now() - since);
-        let outcome = if needs_receipt {
-            let receipt = engine.receipts.take(&session, &engine.settings.lock_path);
-            let receipt = guard.while_held(receipt).await??;
-            match guard.commit_and_release(receipt.sign(steps)).await {
-                Err(unknown) if unknown.is_outcome_unknown() => {
-                    match receipt.was_applied(session.client()).await {
-                        Some(true) => Ok(()),
-                        Some(false) => Err(Error::new(ErrorKind::HoldLost, "commit", item)),
-                        None => Err(unknown),
-                    }
+        let ([item, ..], client) = (&pick.paths(), &guard.session().client().clone());
+        let outcome = match receipt {
+            Some(receipt) => receipt.commit(client, steps, |it| guard.commit_and_release(it)).await,
+            None => match guard.commit_and_release(steps).await {
+                // Once the session has ended, it may be another consumer that removed the item.
+                Err(it) if it.is_outcome_unknown() && client.exists(item).await == Ok(None) => {
+                    Ok(true)
                 }
-                Err(error) if engine.receipts.has_lost(&receipt, &error) => {
-                    Err(Error::new(ErrorKind::HoldLost, "commit", item).caused_by(error))
-                }
-                outcome => {
-                    engine.receipts.recycle(receipt, &outcome);
-                    outcome.map(drop)
-                }
-            }
-        } else {
-            match guard.commit_and_release(steps).await {
-                Err(unknown) if unknown.is_outcome_unknown() => {
-                    // Once the session has ended, it may be another consumer that removed the item.
-                    let is_gone = session.client().exists(&item).await == Ok(None);
-                    if is_gone { Ok(()) } else { Err(unknown) }
-                }
-                outcome => outcome.map(drop),
-            }
+                outcome => outcome.map(|_| true),
+            },
         };
-        outcome?;
-        pick.state = state;
+        let lost = Error::new(ErrorKind::HoldLost, "commit", item);
+        match outcome.as_ref().map_err(|error| (error.kind(), error.path() == item)) {
+            Ok(true) => pick.state = state,
+            Ok(false) | Err((ErrorKind::BadVersion, true)) => return Err(lost),
+            Err((ErrorKind::NoNode, true)) => return Err(lost.caused_by(LossReason::NodeDeleted)),
+            Err(_) => return outcome.map(drop),
+        }
         pick.claimed_on.take_if(|_| state == ItemState::Done);
         Ok(())
     }
+}
+
+/// The step that stores a dead letter. On ZooKeeper 3.4 there can be none, so this stores it.
+async fn put_letter(session: &Session, stem: &str, letter: Bytes) -> Result<Transaction> {
+    let mode = CreateMode::PersistentSequential;
+    if session.can_create_in_transactions().await? {
+        return Ok(Transaction::new().create_in_mode(stem, letter, mode));
+    }
+    // A letter that is stored twice is better than one that may be missing.
+    let put = || session.client().create(stem, &letter).mode(mode);
+    while unless(ErrorKind::OutcomeUnknown, put().await)?.is_none() {}
+    Ok(Transaction::new())
 }

@@ -65,6 +65,8 @@ impl Slot {
                         runner.run(&guard, work, overdue, || judge(Verdict::Works)).await;
                     let (ended, session_timeout) = (now(client), guard.session().timeout());
                     self.report(&end);
+                    // The next owner must find free the queue items that dropped work has held.
+                    client.finish_releases().await;
                     // A release that an outage leaves unconfirmed carries on, and ends no membership.
                     let released = unless(ErrorKind::OutcomeUnknown, guard.release().await);
                     unless(ErrorKind::HoldLost, released)?;

@@ -179,8 +179,9 @@ impl Sightings {
         if is_item(name) && is_ephemeral {
             self.claims.entry(parent.to_owned()).or_default().push(holder());
         } else if is_item(name) {
-            // A simple queue names its notes on failures after their items.
-            if !data.starts_with(b"zk-recipes:failure") {
+            // A queue names its notes after their items. That of a first delivery is empty.
+            let is_note = data.is_empty() || data.starts_with(b"zk-recipes:failure");
+            if !(is_note && parent.ends_with("/failures")) {
                 *self.items.entry(parent.to_owned()).or_default() += 1;
             }
         } else if parent.ends_with("/held")

@@ -26,9 +26,11 @@ mod watch_session;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 pub(crate) use self::attempts::Attempts;
 pub use self::builder::ClientBuilder;
@@ -47,6 +49,9 @@ use self::watch_session::WatchSession;
 use crate::session::{Local, Locals, Role, Status, Supervisor};
 use crate::transport::Runtime;
 use crate::types::{ConnectionState, Error, ErrorKind, Health, Result, Updates};
+
+/// How long releases in the background may hold up what should come after them.
+const TIME_TO_RELEASE: Duration = Duration::from_secs(1);
 
 /// A handle on a ZooKeeper cluster that lasts for the life of the program.
 ///
@@ -74,6 +79,8 @@ struct Shared {
     watches: OnceLock<WatchSession>,
     combiners: combiner::Combiners,
     locals: Locals,
+    /// See [`Client::release_in_background`].
+    releases: TaskTracker,
     closing: CancellationToken,
     _close_when_dropped: DropGuard,
 }
@@ -123,12 +130,16 @@ impl Client {
 
     fn new(config: Config, main: Supervisor, closing: CancellationToken) -> Self {
         let _close_when_dropped = closing.clone().drop_guard();
+        // Only a closed tracker can be waited for, and it still takes new tasks.
+        let releases = TaskTracker::new();
+        releases.close();
         let shared = Shared {
             config,
             main,
             watches: OnceLock::new(),
             combiners: Default::default(),
             locals: Locals::default(),
+            releases,
             closing,
             _close_when_dropped,
         };
@@ -145,6 +156,7 @@ impl<S: Scope> Client<S> {
     /// [`health`](Self::health) say so. Dropping the last clone, and all that was made from it, closes in
     /// the background.
     pub async fn close(&self) {
+        self.finish_releases().await;
         self.status().end(Error::new(ErrorKind::Closed, "", ""));
         self.shared.closing.cancel();
         self.shared.main.finished().await;
@@ -191,6 +203,21 @@ impl<S: Scope> Client<S> {
     #[doc(hidden)]
     pub fn local<T: Default + Send + Sync>(&self, key: &str) -> Local<T> {
         self.shared.locals.find_or_make(key)
+    }
+
+    /// Runs a release that takes more than the removal of a node, for something that has been dropped.
+    #[doc(hidden)]
+    pub fn release_in_background(&self, release: impl Future<Output = ()> + Send + 'static) {
+        self.runtime().spawn(self.shared.releases.track_future(release));
+    }
+
+    /// Gives those releases a moment to finish, before the client closes or a successor is let in.
+    #[doc(hidden)]
+    pub async fn finish_releases(&self) {
+        let releases = &self.shared.releases;
+        if !releases.is_empty() && self.state().is_connected() {
+            self.runtime().timeout(TIME_TO_RELEASE, releases.wait()).await;
+        }
     }
 
     /// Where the main session stands.

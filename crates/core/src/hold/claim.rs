@@ -7,7 +7,7 @@
 use super::cleanup::Cleanup;
 use super::{OwnedNode, Session};
 use crate::client::{Creation, Made, Mark, NewNode, Parents, Transaction};
-use crate::transport::Write;
+use crate::transport::{ServerVersion, Write};
 use crate::types::{CreateMode, Encode, Error, ErrorKind, Node, Result, Stat, codec, path, unless};
 
 /// # Owned nodes
@@ -64,6 +64,12 @@ impl Session {
             }
             claimed => claimed,
         }
+    }
+
+    /// Whether its server is newer than ZooKeeper 3.4.
+    #[doc(hidden)]
+    pub async fn can_create_in_transactions(&self) -> Result<bool> {
+        Ok(self.attempts("claim", "").connection().await?.version != ServerVersion::V3_4)
     }
 
     /// Creates a node whose name is `prefix` and a number, for readers that allow no UUID in it. Once made, it is

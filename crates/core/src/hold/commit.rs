@@ -39,9 +39,11 @@ impl<K> Hold<K> {
     fn fence(&self, transaction: Transaction) -> Result<Prepared> {
         let config = self.session().client().config();
         let check = |path: &str, version| Write::Check { path: config.absolute(path), version };
-        let versions = self.state.options.fence.iter().map(|(path, it)| check(path, Some(*it)));
+        let fences = &self.state.options.fences;
+        let unversioned = self.nodes().filter(|node| fences.iter().all(|(path, _)| path != node));
+        let versions = fences.iter().map(|(path, it)| check(path, Some(*it)));
         transaction
-            .prepare(config, self.nodes().map(|node| check(node, None)).chain(versions).collect())
+            .prepare(config, unversioned.map(|node| check(node, None)).chain(versions).collect())
     }
 
     /// `released` has the nodes that the transaction deletes. The hold has then ended, and it is sent regardless.
@@ -133,7 +135,7 @@ impl<K> Guard<K> {
         let mut nodes = std::mem::take(&mut *lock(&state.cleanups));
         // It can be applied only once, unless a successor's node on the same path would pass the checks.
         let may_repeat =
-            state.options.fence.is_some() || nodes.iter().all(|it| it.fixed_path().is_none());
+            !state.options.fences.is_empty() || nodes.iter().all(|it| it.fixed_path().is_none());
         let mut outcomes = self.send(&prepared, may_repeat, Some(&mut nodes)).await?;
         outcomes.truncate(outcomes.len().saturating_sub(nodes.len()));
         Ok(outcomes)

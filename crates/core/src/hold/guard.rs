@@ -37,13 +37,13 @@ pub struct Guard<K = Exclusive> {
 pub struct HoldOptions {
     pub(super) recipe: &'static str,
     pub(super) ends_on_disconnect: bool,
-    pub(super) fence: Option<(String, i32)>,
+    pub(super) fences: Vec<(String, i32)>,
 }
 
 impl HoldOptions {
     /// The defaults. `recipe` labels the hold in logs and metrics.
     pub fn new(recipe: &'static str) -> Self {
-        Self { recipe, ends_on_disconnect: false, fence: None }
+        Self { recipe, ends_on_disconnect: false, fences: Vec::new() }
     }
 
     /// Ends the hold at the first disconnect, and not only with its lease.
@@ -52,9 +52,10 @@ impl HoldOptions {
     }
 
     /// Makes [`Hold::commit`] also require this version of this node. A hold on a
-    /// [claim](super::Session::claim) needs that, since its successor's node has the same path.
-    pub fn fenced_by(self, path: impl AsRef<str>, version: i32) -> Self {
-        Self { fence: Some((path.as_ref().to_owned(), version)), ..self }
+    /// [claim](super::Session::claim) needs that, since its successor's node has the same path. Each call adds a node.
+    pub fn fenced_by(mut self, path: impl AsRef<str>, version: i32) -> Self {
+        self.fences.push((path.as_ref().to_owned(), version));
+        self
     }
 }
 

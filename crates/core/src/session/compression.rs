@@ -3,8 +3,9 @@
 
 use std::task::{Context, Poll};
 
+use super::{Answer, Fault};
 use crate::transport::{ErrorCode, Incoming, RawConnection, Request, Response, WatchId, Write};
-use crate::types::gzip;
+use crate::types::{Unexpanded, gzip};
 
 pub(super) struct Compressing(pub(super) Box<dyn RawConnection>);
 
@@ -31,13 +32,17 @@ impl RawConnection for Compressing {
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Incoming>> {
-        self.0.poll_next(cx).map(|incoming| match incoming? {
-            Incoming::Reply(Ok(response)) => {
-                Some(Incoming::Reply(expand(response).map_err(Into::into)))
-            }
-            other => Some(other),
-        })
+        self.0.poll_next(cx)
     }
+}
+
+/// Expands a reply. The error for a damaged node keeps that node, so that a recipe can move it out of the way.
+pub(super) fn expand_reply(response: Response) -> Answer<Response> {
+    let node = if let Response::Node(node) = &response { Some(node.clone()) } else { None };
+    expand(response).map_err(|code| match (code.into(), node) {
+        (Fault::Refused(error), Some(node)) => Fault::Refused(error.with_source(Unexpanded(node))),
+        (fault, _) => fault,
+    })
 }
 
 /// Plain data is left as it is, since Curator too leaves the parents that it creates empty.

@@ -280,6 +280,13 @@ impl ConnectionTask {
             self.unwanted_watches.remove(&watch);
         }
         let answer = reply.map_err(Fault::from);
+        #[cfg(feature = "gzip")]
+        let answer = match answer {
+            Ok(response) if session.settings.compresses => {
+                super::compression::expand_reply(response)
+            }
+            answer => answer,
+        };
         let is_usable = !matches!(answer, Err(Fault::Interrupted));
         match answer {
             Err(Fault::Interrupted) => self.info.hang_up(),

@@ -23,7 +23,7 @@ pub(crate) use self::credentials::Mechanism;
 pub use self::error::{Error, ErrorKind, Result, run_again, unless};
 #[cfg(feature = "gzip")]
 pub use self::gzip::{Gzip, LimitedGzip};
-pub use self::node::{CreateMode, Node, Outcome, Stat, WatchEvent};
+pub use self::node::{CreateMode, Node, Outcome, Stat, Unexpanded, WatchEvent};
 pub(crate) use self::retry::Delays;
 pub use self::retry::RetryPolicy;
 pub use self::state::{ConnectionState, Health, LossReason, SessionId};

@@ -112,3 +112,8 @@ pub enum WatchEvent {
     /// The node at this path was deleted.
     Deleted(String),
 }
+
+/// The source of the error for a node whose gzip is damaged. It has the node as it is stored.
+#[derive(Debug, thiserror::Error)]
+#[error("{} bytes that cannot be expanded", .0.value.len())]
+pub struct Unexpanded(pub Node);

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::{ready, try_join_all};
-use zk_recipes::queue::{Failed, Queue};
-use zk_recipes::{ErrorKind, Transaction};
-use zk_recipes_testkit::{Direction, Op, Proxy, eventually};
-use zk_recipes_tests::{Result, Rig, cancel_at, is_pending, kind, soon};
+use futures_util::future::{OptionFuture, ready, try_join_all};
+use zk_recipes::queue::{Delivery, Failed, Queue, SimpleQueue};
+use zk_recipes::{Client, CreateMode, ErrorKind, Transaction};
+use zk_recipes_testkit::{Direction, Op, Proxy};
+use zk_recipes_tests::{Result, Rig, is_pending, kind, soon};
 
 use super::{drain, fill};
 
@@ -167,10 +167,10 @@ async fn a_dead_consumers_item_goes_to_a_waiting_one() -> Result<()> {
     assert!(is_pending(&mut taking).await);
     proxy.expire_sessions().await?;
     let delivery = soon(taking).await?;
-    assert_eq!(delivery.item().failure, None);
+    assert_eq!(delivery.item().failure.as_ref().map(|it| it.count), Some(1));
     soon(lost.lost()).await;
     assert_eq!(kind(lost.ack().await), ErrorKind::HoldLost);
-    drop(delivery);
+    delivery.release().await?;
     soon(doomed.take()).await?.ack().await?;
     let (taken, ()) = tokio::join!(soon(doomed.take()), client.close());
     assert_eq!(kind(taken), ErrorKind::Closed);
@@ -191,27 +191,94 @@ async fn a_queue_works_again_after_its_nodes_were_deleted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn dropped_takes_and_claims_made_ahead_leave_nothing_behind() -> Result<()> {
+async fn a_dropped_take_costs_its_item_neither_a_try_nor_its_place() -> Result<()> {
     let rig = Rig::new().await?;
     let client = rig.client().await?;
-    let queue = Queue::<String>::new(&client, rig.at("q"));
-    let values = fill(&rig, &queue, 10).await?;
-    let has_no_claims = async || {
-        !rig.children(&rig.at("q-locks")).await.iter().any(|name| name.starts_with("queue-"))
-    };
-    for point in 0.. {
-        let handle = Queue::<String>::new(&client, queue.path());
-        let has_finished = cancel_at(point, handle.take()).await.transpose()?.is_some();
-        assert_eq!(soon(handle.take()).await?.value(), &values[0], "point {point}");
-        if has_finished {
-            break;
+    let queue = Queue::<String>::new(&client, rig.at("q")).max_tries(1);
+    let values = fill(&rig, &queue, 3).await?;
+    for micros in (0..40).map(|step| step * 100) {
+        let handle = Queue::<String>::new(&client, queue.path()).max_tries(1);
+        let mut taking = Box::pin(handle.take());
+        // The claim is made in the background, so this also drops takes that have won and were not polled.
+        assert!(futures_util::poll!(&mut taking).is_pending());
+        tokio::time::sleep(Duration::from_micros(micros)).await;
+        drop(taking);
+        let delivery = soon(handle.take()).await?;
+        assert_eq!((delivery.value(), &delivery.item().failure), (&values[0], &None), "{micros}");
+        delivery.release().await?;
+    }
+    assert_eq!(drain(&queue).await?, values);
+    rig.until_children(&rig.at("q-locks/failures"), 0).await
+}
+
+/// Does what happens to a container that runs empty and gets a new item.
+async fn replace_the_only_item(admin: &Client, value: &str) -> Result<()> {
+    admin.delete("/jobs").recursive().await?;
+    let create = admin.create("/jobs/qn-", value).with_container_parents();
+    assert_eq!(create.mode(CreateMode::PersistentSequential).await?, "/jobs/qn-0000000000");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_item_that_takes_the_name_of_one_being_claimed_or_held_is_not_lost() -> Result<()> {
+    for (millis, is_stamped_again) in (0..60).flat_map(|millis| [(millis, false), (millis, true)]) {
+        let sim = zk_recipes_sim::Simulation::builder().seed(millis).start()?;
+        let (rust, java) = (sim.process("rust"), sim.process("java").connect().await?);
+        let queue = SimpleQueue::<String>::new(&rust.connect().await?, "/jobs");
+        java.create("/jobs", "").await?;
+        replace_the_only_item(&java, "A").await?;
+        let (handled, mut seen) = tokio::sync::mpsc::unbounded_channel();
+        rust.spawn(queue.consumer().run(move |item, _| {
+            handled.send(item.value).unwrap();
+            tokio::time::sleep(Duration::from_millis(20))
+        }));
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        rust.link().stall();
+        replace_the_only_item(&java, "B").await?;
+        if is_stamped_again {
+            // Another consumer looks, but gets no further: B is held, or this gives it back.
+            let other = SimpleQueue::<String>::new(&java, "/jobs").try_take().await?;
+            OptionFuture::from(other.map(Delivery::release)).await.transpose()?;
         }
+        rust.link().heal();
+        let until_b = async { while seen.recv().await.unwrap() != "B" {} };
+        assert!(
+            tokio::time::timeout(Duration::from_secs(30), until_b).await.is_ok(),
+            "B is lost at {millis} ms"
+        );
     }
-    for _ in 0..5 {
-        queue.take().await?.ack().await?;
-    }
-    eventually("no claim is left", has_no_claims).await?;
-    assert_eq!(drain(&queue).await?, values[5..]);
-    drop(queue);
-    rig.until_children(&rig.at("q-locks"), 0).await
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_holder_is_fenced_from_a_java_successor_too() -> Result<()> {
+    let rig = Rig::new().await?;
+    let (client, proxy) = rig.proxied().await?;
+    let queue = Queue::<String>::new(&client, rig.at("q"));
+    queue.put("job").await?;
+    let stale = queue.take().await?;
+    proxy.hold(Direction::ToServer);
+    let mut commit = Box::pin(stale.commit(Transaction::new().set(&rig.path, "late")));
+    assert!(is_pending(&mut commit).await);
+    let claim = stale.nodes().next().unwrap();
+    rig.admin.delete(claim).await?;
+    rig.admin.create(claim, "10.0.0.1").mode(CreateMode::Ephemeral).await?;
+    proxy.heal();
+    assert_eq!(kind(commit.await), ErrorKind::HoldLost);
+    client.sync().await?;
+    assert_eq!(rig.admin.get(&rig.path).await?.value, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_put_works_after_its_receipt_was_restored_from_a_backup() -> Result<()> {
+    let rig = Rig::new().await?;
+    let queue = Queue::<String>::new(&rig.admin, rig.at("q"));
+    queue.put("before").await?;
+    // To its owner, an older version is like any other that it does not expect.
+    let receipts = rig.children(&rig.at("q-locks/receipts")).await;
+    rig.admin.set(rig.at(&format!("q-locks/receipts/{}", receipts[0])), "").await?;
+    queue.put("after").await?;
+    assert_eq!(drain(&queue).await?, ["before", "after"]);
+    Ok(())
 }

@@ -3,18 +3,13 @@
 use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 
+use zk_recipes::ErrorKind;
 use zk_recipes::queue::{DelayQueue, IdQueue, Kind, PriorityQueue, Queue, SimpleQueue};
 use zk_recipes_testkit::eventually;
-use zk_recipes_tests::{Peer, Result, Rig, is_pending, soon};
+use zk_recipes_tests::{Peer, Result, is_pending, kind, soon};
 
-use super::drain;
-
-async fn with_curator() -> Result<(Rig, Peer)> {
-    let rig = Rig::new().await?;
-    rig.admin.create(&rig.path, "").await?;
-    let java = Peer::curator(&rig.server.connect_string()).await?;
-    Ok((rig, java))
-}
+use super::{drain, fill};
+use crate::curator::with_curator;
 
 async fn java_takes(java: &mut Peer, path: &str, kind: &str, wanted: &[&str]) -> Result<()> {
     if kind != "simple" {
@@ -75,7 +70,7 @@ async fn every_kind_works_in_both_directions() -> Result<()> {
     queue.put("ours", "x/1").await?;
     java.ask(format!("queue-put {} id theirs y|2", queue.path())).await?;
     assert_eq!(java.ask(format!("queue-remove {} id x_1", queue.path())).await?, "1");
-    assert_eq!(queue.remove("y|2").await?, 1);
+    assert_eq!(queue.remove("y_2").await?, 1);
     let ours = async || queue.put_all([("a", "z"), ("b", "y")]).await;
     both_ways(java, (queue, "id"), ours, ["c x", "d w"], in_order).await
 }
@@ -115,5 +110,59 @@ async fn java_and_rust_consumers_share_a_queue() -> Result<()> {
     done.sort();
     all.sort();
     assert_eq!(done, all);
+    Ok(())
+}
+
+#[tokio::test]
+async fn java_can_remove_an_item_that_rust_has_failed() -> Result<()> {
+    let (rig, mut java) = with_curator().await?;
+    let queue = IdQueue::<String>::new(&rig.admin, rig.at("q"));
+    java.ask(format!("queue-put {} id job seven", queue.path())).await?;
+    queue.take().await?.fail("not now").await?;
+    assert_eq!(java.ask(format!("queue-remove {} unlocked-id seven", queue.path())).await?, "1");
+    assert!(queue.is_empty().await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn beside_a_java_consumer_with_no_lock_path_it_stops_or_delivers_at_most_once() -> Result<()>
+{
+    let (rig, mut java) = with_curator().await?;
+    let queue = Queue::<String>::new(&rig.admin, rig.at("q"));
+    let (path, ours) = (queue.path(), Mutex::new(Vec::new()));
+    java.ask(format!("queue-consume {path} unlocked")).await?;
+
+    // Java handles an item only when it is asked for one, and takes the next straight afterwards.
+    let java = tokio::sync::Mutex::new(java);
+    let next_for_java =
+        async || java.lock().await.ask(format!("queue-next {path} unlocked")).await.unwrap();
+    let all = fill(&rig, &queue, 20).await?;
+    let overtaken =
+        queue.consumer().run(async |item, _| while next_for_java().await < item.value {});
+    let error = soon(overtaken).await.unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Conflict && error.to_string().contains("lockPath"),
+        "{error}"
+    );
+    while Some(&next_for_java().await) != all.last() {}
+
+    let (all, theirs) = (fill(&rig, &queue, 20).await?, Mutex::new(Vec::new()));
+    let has_ours = eventually("Rust has had some", async || ours.lock().unwrap().len() >= 5);
+    let consumer = queue.consumer().at_most_once().run_until(has_ours, async |item, hold| {
+        assert!(hold.is_held());
+        ours.lock().unwrap().push(item.value);
+        if ours.lock().unwrap().len() < 5 {
+            let value = next_for_java().await;
+            theirs.lock().unwrap().push(value);
+        }
+    });
+    soon(consumer).await?;
+    let mut done = [ours.into_inner()?, theirs.into_inner()?].concat();
+    while done.len() < all.len() {
+        done.push(next_for_java().await);
+    }
+    done.sort();
+    assert_eq!(done, all);
+    assert_eq!(kind(queue.take_timeout(Duration::ZERO).await), ErrorKind::Timeout);
     Ok(())
 }

@@ -2,6 +2,10 @@
 
 mod faults;
 mod java;
+mod limits;
+mod order;
+mod poison;
+mod upgrade;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -93,7 +97,8 @@ async fn removing_by_id_spares_held_items() -> Result<()> {
         queue.put(value, id).await?;
     }
     let held = queue.take().await?;
-    assert_eq!([queue.remove("a/1").await?, queue.remove("c").await?], [2, 0]);
+    assert_eq!(kind(queue.remove("a|1").await), ErrorKind::InvalidInput, "it would remove a/1");
+    assert_eq!([queue.remove("a_1").await?, queue.remove("c").await?], [2, 0]);
     held.ack().await?;
     assert_eq!(drain(&queue).await?, ["kept"]);
     Ok(())
@@ -306,7 +311,7 @@ async fn an_idle_consumer_sends_nothing() -> Result<()> {
     let (before, mut taking) = (requests(&proxy), Box::pin(queue.take()));
     assert!(is_pending(&mut taking).await && is_pending(&mut taking).await);
     assert_eq!(requests(&proxy), before);
-    drop(held);
+    held.release().await?;
     assert_eq!(soon(taking).await?.value(), "held");
     Ok(())
 }

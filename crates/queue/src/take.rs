@@ -1,0 +1,103 @@
+//! Finds the next item and claims it, for any number of takers that may give up at any point.
+//!
+//! A claim counts as a delivery from the moment it is made. So it is made in a task of its own, and one that
+//! reaches no user is given back in a way that undoes the count.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::future::join;
+use scopeguard::{ScopeGuard, guard};
+use zk_recipes_core::internal::{Stamp, lock};
+use zk_recipes_core::recipe::{self, IfTaken, Session};
+use zk_recipes_core::{Error, ErrorKind, Result};
+
+use crate::backlog::ItemState;
+use crate::claim::Claim;
+use crate::engine::{Engine, Pick, Shared};
+use crate::listing::Search;
+
+/// A claim that costs its item nothing if it is dropped.
+pub(crate) type Uncounted = ScopeGuard<Claim, fn(Claim)>;
+
+fn uncounted(claim: Claim) -> Uncounted {
+    // If that fails, the claim has been lost, and the item is free already.
+    guard(claim, |claim| {
+        Arc::clone(&claim.pick.engine).give_back(async { _ = claim.release().await })
+    })
+}
+
+impl Engine {
+    /// The next item. Only a search that may not wait gives `None`.
+    pub(crate) async fn next(self: &Arc<Self>, may_wait: bool) -> Result<Option<Uncounted>> {
+        self.checked.clone()?;
+        let search =
+            |session, if_taken| Arc::clone(self).search(session, if_taken == IfTaken::Wait);
+        let (client, path) = (&self.client, &self.settings.path);
+        let found = match may_wait {
+            true => client.contend("take", path, search).await.map(Some),
+            false => client.try_contend("take", path, search).await,
+        };
+        found.map_err(|error| match error.kind() {
+            ErrorKind::QuotaExceeded => error.because(
+                "there is no room for a claim; use `pop`, or a lock path outside the quota",
+            ),
+            _ => error,
+        })
+    }
+
+    async fn search(
+        self: Arc<Self>,
+        session: Session,
+        may_wait: bool,
+    ) -> Result<Option<Uncounted>> {
+        let (Self { settings, shared, .. }, began) = (&*self, recipe::now(&self.client));
+        let Shared { backlog, streaks, .. } = &**shared;
+        let search = Search { session: &session, settings, backlog, streaks, began, may_wait };
+        while let Some((pick, stamp)) = self.pick(&search).await? {
+            let task = recipe::spawn(&self.client, Claim::make(session.clone(), pick, stamp));
+            let mut task = guard(task, |task| {
+                self.give_back(async {
+                    if let Ok(Ok(Some(claim))) = task.await {
+                        _ = claim.release().await;
+                    }
+                });
+            });
+            let made = (&mut *task).await;
+            drop(ScopeGuard::into_inner(task));
+            if let Some(claim) =
+                made.map_err(|_| Error::new(ErrorKind::Closed, "take", &settings.path))??
+            {
+                return Ok(Some(uncounted(claim)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn pick(self: &Arc<Self>, search: &Search<'_>) -> Result<Option<(Pick, Stamp)>> {
+        let Shared { waiting_takers, listings, changed, returns, streaks, .. } = &*self.shared;
+        let _first = if search.may_wait { Some(waiting_takers.lock().await) } else { None };
+        let (key, stamp) = loop {
+            returns.wait().await;
+            // A taker keeps the listings while it waits, and lets go when one that may not wait asks for them.
+            let asking = async { (!search.may_wait).then(|| changed.notify_waiters()) };
+            let mut is_changed = pin!(changed.notified());
+            let (mut listings, _) = join(listings.lock(), asking).await;
+            match listings.pick(search).await? {
+                Some(picked) => break picked,
+                None if !search.may_wait => return Ok(None),
+                None => tokio::select! {
+                    biased;
+                    () = &mut is_changed => {}
+                    () = listings.changed(search) => {}
+                },
+            }
+        };
+        let pick = Pick { engine: Arc::clone(self), key, state: ItemState::Free, claimed_on: None };
+        let pause = lock(streaks).pause(self.settings.longest_pause);
+        if search.may_wait && !pause.is_zero() {
+            recipe::sleep(&self.client, pause).await;
+        }
+        Ok(Some((pick, stamp)))
+    }
+}
