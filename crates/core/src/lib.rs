@@ -83,9 +83,7 @@ mod watch;
 /// What only this project's own recipes use. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::folder::{
-        ChildChange, Children, MOST_RECEIPTS, Receipt, Stamp, commit_once, ensure, in_order,
-    };
+    pub use crate::folder::{Capacity, ChildChange, Children, Receipt, Stamp, ensure};
     pub use crate::hold::{Handover, LONGEST_DELAY, Sibling};
     pub use crate::session::Local;
     pub use crate::types::{Unexpanded, lock};

@@ -95,7 +95,8 @@ impl Backlog {
     pub(crate) fn needs_listing(&self) -> bool {
         let tries = self.tries + if self.has_free() { 0 } else { self.skipped.len() };
         let names = self.free.len() + self.skipped.len() + self.waiting.len();
-        (self.has_lost() || !self.skipped.is_empty()) && tries > 1 + names / NAMES_PER_TRY
+        (self.has_lost() || !self.skipped.is_empty())
+            && tries >= (2 << self.run_bits) + names / NAMES_PER_TRY
     }
 
     /// A retry is left to others until `head_start` has passed since it was due, and since they last got an item done.
@@ -253,7 +254,7 @@ mod tests {
         let tries = (0..).find(|_| {
             try_one(&mut backlog, ItemState::Done, rival) >= 64 && backlog.needs_listing()
         });
-        assert!(tries < Some(1000 / NAMES_PER_TRY), "{tries:?}");
+        assert!(tries < Some(2 * LONGEST_RUN + 1000 / NAMES_PER_TRY), "{tries:?}");
     }
 
     #[test]

@@ -98,9 +98,12 @@ impl Claim {
     /// Gives the item back, without counting this delivery.
     pub(crate) async fn release(self) -> Result<()> {
         let Self { guard, mut pick, undo, .. } = self;
-        // The lease may have lapsed while the claim stands, so this is not the hold's commit.
-        _ = guard.session().client().commit(undo).await;
-        guard.release().await?;
+        if !guard.is_held() {
+            // The claim may outlast the lease, and then the count can still be undone.
+            _ = guard.session().client().commit(undo).await;
+            return guard.release().await;
+        }
+        guard.commit_and_release(undo).await?;
         if let Some(session) = pick.claimed_on.take() {
             pick.engine.wake_java_consumers(&session).await;
         }

@@ -3,11 +3,11 @@
 use std::future::pending;
 use std::pin::pin;
 
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use scopeguard::ScopeGuard;
 use tracing::warn;
-use zk_recipes_core::recipe::{HoldOptions, Session, run_work, unless, until_removed};
+use zk_recipes_core::recipe::{HoldOptions, Session, run_work, unless};
 use zk_recipes_core::{
     Decode, Error, ErrorKind, Guard, Hold, Result, WorkEnd, WorkError, WorkOutput, path,
 };
@@ -144,9 +144,7 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
                 end = Some(end.unwrap_or(Ok(())).and(outcome));
             }
         }
-        let returned = engine.shared.returns.wait().map(Ok);
-        // In an outage they go on in the background.
-        _ = until_removed(&engine.client, "consume", self.queue.path(), returned).await;
+        engine.client.finish_releases().await;
         end.unwrap_or(Ok(()))
     }
 

@@ -167,7 +167,8 @@ impl<T> Delivery<T> {
     ///
     /// # Errors
     ///
-    /// [`HoldLost`](ErrorKind::HoldLost) if it was no longer held.
+    /// [`HoldLost`](ErrorKind::HoldLost) if it was no longer held, or [`OutcomeUnknown`](ErrorKind::OutcomeUnknown)
+    /// after a lost reply. The item is given back either way, but the try may count.
     pub async fn release(self) -> Result<()> {
         self.claim.release().await
     }

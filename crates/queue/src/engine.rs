@@ -4,13 +4,11 @@
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
-use tokio_util::task::TaskTracker;
-use zk_recipes_core::internal::lock;
+use zk_recipes_core::internal::{Capacity, lock};
 use zk_recipes_core::recipe::{self, Session};
 use zk_recipes_core::{Client, Result, Transaction};
 
 use crate::backlog::{Backlog, ItemState};
-use crate::capacity::Capacity;
 use crate::layout::Key;
 use crate::listing::Listings;
 use crate::settings::Settings;
@@ -21,15 +19,12 @@ pub(crate) struct Engine {
     pub(crate) settings: Settings,
     /// Whether the settings make sense. Every call reports it.
     pub(crate) checked: Result<()>,
-    /// Only the first of the puts that wait for room asks the server. Each capacity needs its own line, or a put
-    /// that has room would wait behind one that has none.
-    pub(crate) waiting_puts: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) capacity: Capacity,
     pub(crate) shared: Arc<Shared>,
 }
 
 /// What the clones of a handle share, also when their settings differ.
 pub(crate) struct Shared {
-    pub(crate) capacity: Capacity,
     pub(crate) backlog: Mutex<Backlog>,
     pub(crate) streaks: Mutex<Streaks>,
     /// Only the first of the takers that wait is woken by a change, so idle ones cost nothing.
@@ -37,8 +32,6 @@ pub(crate) struct Shared {
     pub(crate) listings: tokio::sync::Mutex<Listings>,
     /// Tells that first taker to look again.
     pub(crate) changed: Notify,
-    /// Claims that are being given back, which takers wait for so as to keep the order.
-    pub(crate) returns: TaskTracker,
 }
 
 /// An item that was picked from the backlog. Dropping it tells the backlog what came of it.
@@ -53,36 +46,16 @@ pub(crate) struct Pick {
 impl Engine {
     pub(crate) fn new(client: &Client, settings: Settings) -> Self {
         let (streaks, waiting_takers, changed) = Default::default();
+        let backlog = Backlog::new(settings.layout).into();
         let listings = Listings::new(&settings).into();
-        let (capacity, backlog) = (Capacity::new(), Mutex::new(Backlog::new(settings.layout)));
-        // Only a closed tracker can be waited for, and it still takes new tasks.
-        let returns = TaskTracker::new();
-        returns.close();
-        let shared = Arc::new(Shared {
-            capacity,
-            backlog,
-            streaks,
-            waiting_takers,
-            listings,
-            changed,
-            returns,
-        });
-        Self {
-            client: client.clone(),
-            checked: settings.check(),
-            waiting_puts: Arc::default(),
-            shared,
-            settings,
-        }
+        let shared = Shared { backlog, streaks, waiting_takers, listings, changed };
+        Self::sharing(client, settings, Arc::new(shared))
     }
 
-    /// An engine with other settings, which shares all else with this one.
-    pub(crate) fn with_settings(&self, settings: Settings) -> Self {
-        let is_same_line = settings.capacity() == self.settings.capacity();
-        let waiting_puts =
-            if is_same_line { Arc::clone(&self.waiting_puts) } else { Arc::default() };
-        let (client, shared) = (self.client.clone(), Arc::clone(&self.shared));
-        Self { client, checked: settings.check(), settings, waiting_puts, shared }
+    pub(crate) fn sharing(client: &Client, settings: Settings, shared: Arc<Shared>) -> Self {
+        let Settings { path, lock_path, .. } = &settings;
+        let capacity = Capacity::new(client, path, lock_path, settings.capacity());
+        Self { client: client.clone(), checked: settings.check(), capacity, shared, settings }
     }
 
     /// Refuses data that would not fit one request together with the other steps of an ack.
@@ -91,11 +64,6 @@ impl Engine {
         let paths =
             path.len() + lock_path.len() + dead_letter_path.len() + self.client.namespace().len();
         recipe::encode(&self.client, path, vec![0; bytes + 1000 + 12 * paths]).map(drop)
-    }
-
-    /// Gives a claim back in the background.
-    pub(crate) fn give_back(&self, release: impl Future<Output = ()> + Send + 'static) {
-        self.client.release_in_background(self.shared.returns.track_future(release));
     }
 
     /// Makes Java consumers look again once a claim has gone. They watch only the queue's children,

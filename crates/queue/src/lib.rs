@@ -11,7 +11,7 @@
 //!
 //! let delivery = jobs.take().await?; // waits for an item, and claims it
 //! println!("{}", delivery.value());
-//! delivery.ack().await?; // dropping it gives the item back
+//! delivery.ack().await?; // or `fail`, `reject` or `release`
 //! # assert!(jobs.is_empty().await?); Ok(()) }
 //! ```
 //!
@@ -37,49 +37,53 @@
 //! # What it promises
 //!
 //! - **A put is stored once**, or fails, or is reported as unknown. It is never stored twice.
-//! - **An item is delivered at least once.** It stays in the queue until it is acknowledged, and is
-//!   delivered again as soon as a dead consumer's session has expired. So make handlers safe to repeat,
-//!   or use [`Queue::pop`], which delivers at most once.
-//! - **Two Rust consumers never hold one item,** and the servers refuse the ack of one that has lost it.
-//! - **A failed item** keeps its place, priority and id, and comes back after a growing pause. After its
-//!   last try it goes to [the dead letters](Queue::dead_letters) with the reason, as does an item that
-//!   does not decode. A crash or a dropped [`Delivery`] does not count as a try.
+//! - **An item is delivered at least once.** It stays in the queue until it is acknowledged. So make handlers safe
+//!   to repeat, or use [`Queue::pop`] or [`Consumer::at_most_once`].
+//! - **Two Rust consumers never hold one item.** The servers refuse the ack of one that has lost it, and an ack
+//!   removes no item but the one that was read.
+//! - **Every delivery counts,** also one that ends in a crash, a lost claim or a dropped [`Delivery`]. The item keeps
+//!   its place, lets others pass, and comes back after a growing pause. After its last try it goes to
+//!   [the dead letters](Queue::dead_letters) with the reason, as does one that does not decode. Stopping or
+//!   dropping a [`Consumer`] or a take costs nothing, nor does [`Delivery::release`].
+//! - **A consumer that fails item after item slows down,** to one take a second. It leaves the retries to others
+//!   for as long as it has been failing, up to the [longest pause](Queue::retry_pause). One success ends that.
 //! - **Idle consumers send nothing.**
 //!
 //! # Order
 //!
-//! A lone consumer gets the items in order, except that later items pass one that waits for its retry.
-//! Several that finish items within 50 ms divide the front of a long backlog into runs of up to 32, so as
-//! not to race for each item. An item that they skip, or that one of them gives back, gets its turn
-//! within 0.1 s, or a second for each 10,000 in the backlog.
+//! A consumer takes the first item that is free and due, so a lone one gets them in order. One that loses an item to
+//! a rival leaves that run of items, and those in which rivals are at work, to them until it next lists the queue. A
+//! run is up to 32 items or a sixteenth of the backlog, and it lists again after two runs and one more try for each 64 items.
 //!
-//! While puts keep coming, a new item may need a second for each 20,000 in the backlog to overtake
-//! those of a lower priority or a later time. Due times and pauses go by the consumer's clock.
+//! With [`Queue::strict_order`], nothing passes the first item. Due times and pauses go by the consumer's clock.
 //!
 //! # On the server
 //!
 //! | Node | Kind | Holds |
 //! |---|---|---|
-//! | `<path>/queue-<number>` | persistent | An item in Curator's framing, and after that any note on its failures |
+//! | `<path>/queue-<number>` | persistent | An item in Curator's framing |
+//! | `<path>-dead/queue-<number>` | persistent | A dead letter, and after its framing the reason |
 //! | `<path>-locks/<item's name>` | ephemeral | The identity of the consumer that holds the item |
-//! | `<path>-locks/receipts/_c_<uuid>-receipt` | ephemeral | Nothing. Its version tells a handle whether a write with a lost reply was applied |
-//! | `<path>-locks/failures/<item's name>` | persistent | A simple queue's note on an item's failures |
-//! | `<path>-dead/queue-<number>` | persistent | A dead letter |
+//! | `<path>-locks/failures/<item's name>` | persistent | The count of its tries, from its first claim until it goes |
+//! | `<path>-locks/epoch-<zxid>` | persistent | Nothing. Its version and that of `<path>` show if `<path>` was made anew |
+//! | `<path>-locks/{receipts,reservations,handlers}/*` | ephemeral | Nothing of value. They stand for writes in flight, puts that wait, and handlers of popped items |
 //!
-//! A priority, due time or id stands before the number, and a simple queue's items are `qn-<number>`.
-//! The three folders stay when they are empty, since Curator fails without them.
+//! A priority, due time or id stands before the number, and a simple queue's items are `qn-<number>`. The folders
+//! stay when they are empty, since Curator fails without them. A consumer follows a priority or delay queue of over
+//! 256 items by a watch, which opens the client's second connection, and so it does with that many held or paused.
 //!
 //! # Beside Curator
 //!
-//! Give Java's `QueueBuilder::lockPath` and [`Queue::lock_path`] the same path. A Java consumer without
-//! one, and any `SimpleDistributedQueue`, ignores claims, and may get an item that Rust holds. Java
-//! consumers do not count tries or wait out pauses, and find a dead consumer's items only when the queue
-//! next changes. The values of a node that Java's `putMulti` made are delivered one by one, in order.
+//! Give Java's `QueueBuilder::lockPath` and [`Queue::lock_path`] the same path. A Java consumer without one, and any
+//! `SimpleDistributedQueue`, ignores claims and takes items that Rust holds. The third time that happens, the ack
+//! and the [`Consumer`] fail with [`Conflict`](zk_recipes_core::ErrorKind::Conflict). Share such a queue with
+//! [`Consumer::at_most_once`]. Java consumers do not count tries or wait out pauses, and find a dead consumer's items
+//! only when the queue next changes. The values of a node that Java's `putMulti` made are delivered one by one.
 //!
 //! # On ZooKeeper 3.4
 //!
 //! A transaction cannot create a node there. So a put whose reply is lost is always reported as
-//! unknown, a dead letter may be stored twice, and [`Put::add_to`] and a `put_all` of several items
+//! unknown, a dead letter may be stored twice, a claim whose reply is lost may count as a try, and [`Put::add_to`] and a `put_all` of several items
 //! lead to [`Unsupported`](zk_recipes_core::ErrorKind::Unsupported).
 
 // This crate's tests are in the repository's tests/tests/recipes/queue.
@@ -87,7 +91,6 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 mod backlog;
-mod capacity;
 mod claim;
 mod consumer;
 mod delivery;

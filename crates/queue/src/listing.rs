@@ -138,11 +138,15 @@ impl Listings {
         names.iter().for_each(|name| _ = orphans.remove(name));
         let remove = async |name: &String| {
             // The two listings need not have been served in order.
-            if client.exists(settings.item(name)).await == Ok(None) {
-                _ = client.commit(stamp.check().delete(settings.note(name))).await;
-            }
+            let has_gone = client.exists(settings.item(name)).await == Ok(None);
+            let removal =
+                has_gone.then(|| client.commit(stamp.check().delete(settings.note(name))));
+            OptionFuture::from(removal).await?.err().map(|error| error.kind())
         };
-        join_all(orphans.iter().map(remove)).await;
+        if join_all(orphans.iter().map(remove)).await.contains(&Some(ErrorKind::BadVersion)) {
+            stamp.outdate();
+            self.items.forget();
+        }
         Ok(stamp)
     }
 

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use zk_recipes_core::internal::commit_once;
 use zk_recipes_core::recipe;
 use zk_recipes_core::{Bytes, CreateMode, Encode, Error, ErrorKind, Result, Transaction, path};
 
-use crate::capacity::Room;
 use crate::engine::Engine;
 use crate::frame::{LONGEST_REASON, frame};
 use crate::layout::Layout;
@@ -81,8 +79,8 @@ impl Put {
     /// reserved. [`Delivery::ack_with`](crate::Delivery::ack_with) has an example.
     pub async fn add_to(self, transaction: Transaction) -> Result<Transaction> {
         let items = self.items?;
-        let room = self.engine.admit(&items, self.patience).await;
-        drop(room.map_err(|error| self.engine.naming_put(error))?);
+        let room = self.engine.capacity.wait_for_room(items.len(), self.patience).await;
+        room.map_err(|error| self.engine.naming_put(error))?;
         Ok(creates(transaction, &items))
     }
 }
@@ -93,14 +91,21 @@ impl IntoFuture for Put {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let items = self.items?;
+            let (Self { engine, patience, .. }, items) =
+                (&self, self.items.as_deref().map_err(Error::clone)?);
             if items.is_empty() {
                 return Ok(());
             }
-            self.engine
-                .store(&items, self.patience)
-                .await
-                .map_err(|error| self.engine.naming_put(error))
+            let stored = engine.capacity.put(items.len(), *patience, |it| creates(it, items)).await;
+            let stored = match (stored, items) {
+                // ZooKeeper 3.4 cannot create in a transaction, so this goes without a receipt.
+                (Err(error), [item]) if error.kind() == ErrorKind::Unsupported => {
+                    let create = engine.client.create(&item.path, &item.value).with_parents();
+                    create.mode(CreateMode::PersistentSequential).await.map(drop)
+                }
+                (stored, _) => stored,
+            };
+            stored.map_err(|error| engine.naming_put(error))
         })
     }
 }
@@ -117,13 +122,6 @@ fn creates(steps: Transaction, items: &[NewItem]) -> Transaction {
 }
 
 impl Engine {
-    async fn admit(&self, items: &[NewItem], patience: Duration) -> Result<Room<'_>> {
-        self.shared
-            .capacity
-            .admit(&self.client, &self.settings, &self.waiting_puts, items.len(), patience)
-            .await
-    }
-
     /// An outage can strike any step of a put, and which one is of no use to the caller. A refusal keeps
     /// its own step and path, since those say what to mend.
     fn naming_put(&self, error: Error) -> Error {
@@ -133,26 +131,6 @@ impl Engine {
                 error.during("put", &self.settings.path)
             }
             _ => error,
-        }
-    }
-
-    async fn store(&self, items: &[NewItem], patience: Duration) -> Result<()> {
-        loop {
-            let (room, admitted_at) =
-                (self.admit(items, patience).await?, recipe::now(&self.client));
-            let steps = creates(room.condition.clone(), items);
-            let stored = commit_once(&self.client, steps, &self.settings.lock_path).await;
-            match (stored.as_ref().map_err(Error::kind), items) {
-                // The room is void, or the folder has gone. The next count sees to both.
-                (Err(ErrorKind::NoNode | ErrorKind::BadVersion), _) => drop(room),
-                (Err(ErrorKind::Unsupported), [NewItem { path, value }]) => {
-                    let create =
-                        self.client.create(path, value).mode(CreateMode::PersistentSequential);
-                    return create.with_parents().await.map(drop);
-                }
-                _ => return stored,
-            }
-            self.shared.capacity.void_share(admitted_at).await;
         }
     }
 }

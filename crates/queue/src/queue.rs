@@ -9,7 +9,6 @@ use scopeguard::ScopeGuard;
 use zk_recipes_core::recipe::{unless_unreachable, wall_clock, within};
 use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result};
 
-use crate::capacity::length;
 use crate::claim::Claim;
 use crate::engine::Engine;
 use crate::layout::{self, LONGEST_ID, due_millis, since_1970};
@@ -87,7 +86,7 @@ impl<T, K: Kind> Queue<T, K> {
         self.with(|settings| settings.dead_letter_path = path.as_ref().to_owned())
     }
 
-    /// The length at which puts wait. Up to 256 producers that race can pass it by one item each.
+    /// The length at which puts wait. Up to 256 clients that race can pass it by one item each.
     ///
     /// The [default](crate) keeps the listing under the 1 MB that Java can read.
     #[must_use]
@@ -120,7 +119,9 @@ impl<T, K: Kind> Queue<T, K> {
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = self.engine.settings.clone();
         change(&mut settings);
-        Self { engine: Arc::new(self.engine.with_settings(settings)), types: PhantomData }
+        let engine =
+            Engine::sharing(&self.engine.client, settings, Arc::clone(&self.engine.shared));
+        Self { engine: Arc::new(engine), types: PhantomData }
     }
 
     fn of(client: &Client, settings: Settings) -> Self {
@@ -140,7 +141,7 @@ impl<T, K: Kind> Queue<T, K> {
     pub async fn len(&self) -> Result<usize> {
         self.engine.checked.clone()?;
         let stat = self.engine.client.exists(self.path()).await?;
-        Ok(stat.map_or(0, length))
+        Ok(stat.and_then(|it| it.num_children.try_into().ok()).unwrap_or(0))
     }
 
     /// Whether [`len`](Self::len) is 0.

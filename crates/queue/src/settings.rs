@@ -68,10 +68,6 @@ impl Settings {
         path::join(&self.notes(), name)
     }
 
-    pub(crate) fn reservations(&self) -> String {
-        path::join(&self.lock_path, "reservations")
-    }
-
     pub(crate) fn check(&self) -> Result<()> {
         let paths = [&self.path, &self.lock_path, &self.dead_letter_path];
         paths.into_iter().try_for_each(|path| path::validate(path))?;

@@ -11,7 +11,6 @@ use zk_recipes_core::recipe::{self, Session, unless};
 use zk_recipes_core::{Bytes, CreateMode, Error, ErrorKind, LossReason, Result, Transaction};
 
 use crate::backlog::ItemState;
-use crate::capacity::length;
 use crate::claim::Claim;
 use crate::delivery::Failed;
 use crate::frame::{Note, frame};
@@ -85,7 +84,8 @@ impl Claim {
             let letter = frame(self.contents.values.get(..1).unwrap_or_default(), Some(&note));
             let stem = dead.item(settings.layout.dead_stem(&self.pick.key.name));
             let letters = ensure(self.guard.session().client(), &dead.path);
-            let has_room = length(self.guard.while_held(letters).await??) < dead.capacity();
+            let length = self.guard.while_held(letters).await??.num_children;
+            let has_room = usize::try_from(length).is_ok_and(|it| it < dead.capacity());
             if has_room && engine.check_size(&stem, letter.len()).is_ok() {
                 let steps = self
                     .guard

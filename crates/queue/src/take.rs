@@ -23,7 +23,7 @@ pub(crate) type Uncounted = ScopeGuard<Claim, fn(Claim)>;
 fn uncounted(claim: Claim) -> Uncounted {
     // If that fails, the claim has been lost, and the item is free already.
     guard(claim, |claim| {
-        Arc::clone(&claim.pick.engine).give_back(async { _ = claim.release().await })
+        claim.pick.engine.client.clone().release_in_background(async { _ = claim.release().await })
     })
 }
 
@@ -57,7 +57,7 @@ impl Engine {
         while let Some((pick, stamp)) = self.pick(&search).await? {
             let task = recipe::spawn(&self.client, Claim::make(session.clone(), pick, stamp));
             let mut task = guard(task, |task| {
-                self.give_back(async {
+                self.client.release_in_background(async {
                     if let Ok(Ok(Some(claim))) = task.await {
                         _ = claim.release().await;
                     }
@@ -75,10 +75,11 @@ impl Engine {
     }
 
     async fn pick(self: &Arc<Self>, search: &Search<'_>) -> Result<Option<(Pick, Stamp)>> {
-        let Shared { waiting_takers, listings, changed, returns, streaks, .. } = &*self.shared;
+        let Shared { waiting_takers, listings, changed, streaks, .. } = &*self.shared;
         let _first = if search.may_wait { Some(waiting_takers.lock().await) } else { None };
         let (key, stamp) = loop {
-            returns.wait().await;
+            // An item that is being given back may be the next in order.
+            self.client.finish_releases().await;
             // A taker keeps the listings while it waits, and lets go when one that may not wait asks for them.
             let asking = async { (!search.may_wait).then(|| changed.notify_waiters()) };
             let mut is_changed = pin!(changed.notified());

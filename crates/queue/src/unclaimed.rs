@@ -46,7 +46,7 @@ impl Engine {
         let now = wall_millis(client);
         let is_held =
             async |name| Ok::<_, Error>(client.exists(settings.claim(name)).await?.is_some());
-        self.shared.returns.wait().await;
+        client.finish_releases().await;
         let keys = self.keys().await?;
         for Key { name, .. } in keys.iter().take(if settings.is_strict { 1 } else { usize::MAX }) {
             let is_free = settings.layout.due(name) <= Some(now) && !is_held(name).await?;

@@ -1,6 +1,7 @@
 //! For recipes whose data is the children of a persistent folder that any client may add to and take from: following
-//! their names, knowing that a name still means the same node, and adding to them exactly once.
+//! their names, knowing that a name still means the same node, and adding to them exactly once and within a capacity.
 
+mod capacity;
 mod children;
 mod receipt;
 mod stamp;
@@ -9,8 +10,9 @@ use std::pin::pin;
 
 use futures_util::future::{Either, select};
 
+pub use self::capacity::Capacity;
 pub use self::children::{ChildChange, Children};
-pub use self::receipt::{MOST_RECEIPTS, Receipt, commit_once};
+pub use self::receipt::Receipt;
 pub use self::stamp::Stamp;
 use crate::client::{Client, Scope};
 use crate::types::{ErrorKind, Result, Stat, unless};
@@ -28,7 +30,7 @@ pub async fn ensure(client: &Client<impl Scope>, path: &str) -> Result<Stat> {
 
 /// Sends two requests together, and sees to it that the read `second` is served after `first`. The order of sending
 /// is not enough, since an overloaded server may drop the first, which is then sent again.
-pub async fn in_order<A, B, F: Future<Output = Result<B>>>(
+async fn in_order<A, B, F: Future<Output = Result<B>>>(
     first: impl Future<Output = Result<A>>,
     second: impl Fn() -> F,
 ) -> Result<(A, B)> {

@@ -17,7 +17,7 @@ use crate::transport::Instant;
 use crate::types::{Error, ErrorKind, Result, lock, path};
 
 /// How many a session has at most. Further transactions wait for one.
-pub const MOST_RECEIPTS: u32 = 64;
+pub(super) const MOST_RECEIPTS: u32 = 64;
 /// A request that the server will not read ends the connection each time, and must not go on for ever.
 const MOST_SENDS: usize = 10;
 /// How long an unused one is kept.
@@ -124,7 +124,7 @@ impl Receipt {
 }
 
 /// Commits `steps`, and sends them again only if they are known to be lost. `parent` is as for [`Receipt::take`].
-pub async fn commit_once(client: &Client, steps: Transaction, parent: &str) -> Result<()> {
+pub(super) async fn commit_once(client: &Client, steps: Transaction, parent: &str) -> Result<()> {
     for _ in 0..MOST_SENDS {
         let take = |session| async move { Receipt::take(&session, parent).await };
         let taking = client.on_live_session("commit", parent, take);
