@@ -35,6 +35,19 @@ jobs:
       - run: scripts/test-kerberos
       - run: scripts/test --features zk-recipes-tests/tonic --test tonic
 
+  last-release:
+    runs-on: ubuntu-latest
+    container:
+      image: rust:1.95-bookworm
+      options: --init
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$PWD"
+      - run: scripts/test-release
+
   minimum-rust:
     runs-on: ubuntu-latest
     container: rust:1.88-bookworm

@@ -121,7 +121,7 @@ pub const ON_ONE_SERVER: &[Workload] = &[
     repeat("Group of 10, join and leave", 1.0, Group).size(10).warm(),
     repeat("Group of 1,000, join and leave", 1.0, Group).size(1000).warm(),
     row("Queue, 1 consumer", 4.0, Drain).size(5000).millis(1000),
-    row("Queue, 8 consumers", 20.0, Drain).size(5000).sessions(8).millis(2000),
+    row("Queue, 8 consumers", 15.0, Drain).size(5000).sessions(8).millis(2000),
     row("Queue, 64 handlers against Curator's one", 40.0, Drain).size(5000).tasks(64).millis(1000),
     row("Queue, 64 handlers each", 1.0, DrainWithPool).size(5000).tasks(64).millis(1000),
     row("Queue, puts one by one", 1.0, Put).size(200),

@@ -37,7 +37,7 @@ pub(crate) enum ItemState {
 #[derive(Default)]
 pub(crate) struct Backlog {
     layout: Layout,
-    /// The time when it was last told.
+    is_strict: bool,
     now: i64,
     /// In a delay queue, some may not be due.
     free: BTreeSet<Key>,
@@ -57,30 +57,30 @@ pub(crate) struct Backlog {
     lost_runs: BTreeSet<u64>,
     /// Picks since the queue was listed.
     tries: usize,
+    /// The number of the last item that it has had.
+    last_won: u64,
     /// When it last saw that a rival had removed an item.
     rival_ended_one_at: i64,
 }
 
 impl Backlog {
-    pub(crate) fn new(layout: Layout) -> Self {
-        Self { layout, ..Self::default() }
+    pub(crate) fn new(layout: Layout, is_strict: bool) -> Self {
+        Self { layout, is_strict, ..Self::default() }
     }
 
     /// How many known names a listing would repeat, if it were made only to find a new item.
     pub(crate) fn repeated_names(&self) -> usize {
         let passed = self.waiting.len() + self.picked.len() + self.taken.len();
-        passed
-            + usize::from(self.layout.lets_items_overtake())
-                * (self.free.len() + self.skipped.len())
+        passed + usize::from(self.needs_every_change()) * (self.free.len() + self.skipped.len())
     }
 
     pub(crate) fn has_free(&self) -> bool {
         self.free.first().is_some_and(|key| self.is_due(key))
     }
 
-    /// Whether a new item could be picked before any that it knows of.
-    pub(crate) fn needs_new_items(&self) -> bool {
-        self.layout.lets_items_overtake() || !self.has_free()
+    /// Whether a change to the queue can decide what is picked next.
+    pub(crate) fn needs_every_change(&self) -> bool {
+        self.layout.lets_items_overtake() || (self.is_strict && !self.waiting.is_empty())
     }
 
     pub(crate) fn has_rivals(&self) -> bool {
@@ -95,7 +95,9 @@ impl Backlog {
     pub(crate) fn needs_listing(&self) -> bool {
         let tries = self.tries + if self.has_free() { 0 } else { self.skipped.len() };
         let names = self.free.len() + self.skipped.len() + self.waiting.len();
-        (self.has_lost() || !self.skipped.is_empty())
+        // A listing sends it to the front, which must not leave its own run half done.
+        let is_in_run = self.free.first().is_some_and(|it| self.is_in_own_run(it));
+        (self.has_lost() || !(self.skipped.is_empty() || is_in_run))
             && tries >= (2 << self.run_bits) + names / NAMES_PER_TRY
     }
 
@@ -121,8 +123,8 @@ impl Backlog {
         }
     }
 
-    /// Takes in a listing of the queue.
-    pub(crate) fn list_items(&mut self, names: &[String]) {
+    /// Takes in a listing of the queue. If its folder may be a new one, no pause that it knows of need apply.
+    pub(crate) fn list_items(&mut self, names: &[String], is_same_folder: bool) {
         let mut listed: BTreeSet<_> = names.iter().filter_map(|n| self.layout.key(n)).collect();
         if [&self.free, &self.waiting, &self.taken, &self.skipped]
             .iter()
@@ -130,7 +132,7 @@ impl Backlog {
         {
             self.rival_ended_one_at = self.now;
         }
-        self.waiting.retain(|key| listed.remove(key));
+        self.waiting.retain(|key| is_same_folder && listed.remove(key));
         listed.retain(|key| !self.picked.contains(key));
         self.run_bits = (listed.len() / FEWEST_RUNS).clamp(1, LONGEST_RUN).ilog2();
         (self.free, self.tries) = (listed, 0);
@@ -170,9 +172,9 @@ impl Backlog {
         }
     }
 
-    /// The item to claim next. With `is_strict` that is the head of the queue, or none.
-    pub(crate) fn pick(&mut self, is_strict: bool) -> Option<Key> {
-        if is_strict || !self.has_free() {
+    /// The item to claim next. In strict order that is the head of the queue, or none.
+    pub(crate) fn pick(&mut self) -> Option<Key> {
+        if self.is_strict || !self.has_free() {
             self.take_runs_back();
         }
         while self.free.first().is_some_and(|key| self.is_left_to_rivals(key)) {
@@ -180,7 +182,7 @@ impl Backlog {
         }
         let first = self.free.first().filter(|key| self.is_due(key))?;
         let is_ahead = |set: &BTreeSet<Key>| set.first().is_some_and(|key| key < first);
-        if is_strict && [&self.picked, &self.taken, &self.waiting].into_iter().any(is_ahead) {
+        if self.is_strict && [&self.picked, &self.taken, &self.waiting].into_iter().any(is_ahead) {
             return None;
         }
         self.tries += 1;
@@ -189,7 +191,13 @@ impl Backlog {
 
     pub(crate) fn settle(&mut self, key: Key, state: ItemState) {
         self.picked.remove(&key);
-        if matches!(state, ItemState::Missing | ItemState::Taken) {
+        if !matches!(state, ItemState::Missing | ItemState::Taken) {
+            self.last_won = key.sequence;
+        } else if state == ItemState::Taken
+            || !self.is_in_own_run(&key)
+            || key.sequence >= self.last_won
+        {
+            // An earlier item of its run is that of a rival who has left the run, so one of them must stay.
             self.lost_runs.insert(key.sequence >> self.run_bits);
         }
         match state {
@@ -201,6 +209,10 @@ impl Backlog {
             ItemState::Missing => self.rival_ended_one_at = self.now,
             ItemState::Done => {}
         }
+    }
+
+    fn is_in_own_run(&self, key: &Key) -> bool {
+        key.sequence >> self.run_bits == self.last_won >> self.run_bits
     }
 
     fn is_due(&self, key: &Key) -> bool {
@@ -230,14 +242,14 @@ mod tests {
 
     fn of(layout: Layout, stem: impl Fn(usize) -> String) -> (Backlog, Vec<String>) {
         let names: Vec<_> = (0..1000).map(|n| format!("{}{n:010}", stem(n))).collect();
-        let mut backlog = Backlog::new(layout);
-        backlog.list_items(&names);
+        let mut backlog = Backlog::new(layout, false);
+        backlog.list_items(&names, true);
         (backlog, names)
     }
 
     /// Picks an item, ends it in `state`, and gives its number.
     fn try_one(backlog: &mut Backlog, state: ItemState, claims: &[String]) -> u64 {
-        let key = backlog.pick(false).unwrap();
+        let key = backlog.pick().unwrap();
         backlog.settle(key.clone(), state);
         backlog.list_claims(claims);
         key.sequence
@@ -254,7 +266,7 @@ mod tests {
         let tries = (0..).find(|_| {
             try_one(&mut backlog, ItemState::Done, rival) >= 64 && backlog.needs_listing()
         });
-        assert!(tries < Some(2 * LONGEST_RUN + 1000 / NAMES_PER_TRY), "{tries:?}");
+        assert!(tries < Some(3 * LONGEST_RUN + 1000 / NAMES_PER_TRY), "{tries:?}");
     }
 
     #[test]

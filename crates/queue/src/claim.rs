@@ -7,8 +7,8 @@
 //! - It *opens* the item's note, and so raises that node's version, as every later claim of ours will.
 //! - It checks the folder's [`Stamp`], under which the item's name means the item that is read.
 //!
-//! The hold's commits check all three. A note goes only with its item. A failure or a release closes it, so one that is
-//! still open when the next consumer comes shows a delivery that got no answer.
+//! The hold's commits check all three. A note goes only with its item. A failure closes it and a release restores it, so
+//! one that is open when the next consumer comes shows a delivery that got no answer.
 
 use std::error::Error as _;
 
@@ -51,7 +51,10 @@ impl Claim {
         if let (Err(error), Ok(Some(contents))) = (&made, &mut contents)
             && matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NodeExists)
         {
-            old_note = read_note(client, note, contents).await?;
+            old_note = match read_note(client, note, contents).await {
+                Ok(note) => note,
+                Err(error) => return pick.note_refusal(&stamp, item, Some(error)),
+            };
             let now = wall_millis(client);
             if let Some(due) =
                 contents.due(now, pick.engine.settings.longest_pause).filter(|due| *due > now)

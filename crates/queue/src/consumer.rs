@@ -74,7 +74,8 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
         Self { is_at_most_once: true, ..self }
     }
 
-    /// Consumes until an error ends it. Dropping the future gives back the items that it holds, at no cost to them.
+    /// Consumes until an error ends it. Dropping the future gives back the items that it holds, at no cost to them
+    /// if the runtime lives on for a moment, as it does through [`Client::close`](zk_recipes_core::Client::close).
     ///
     /// The handler returns `()` or a `Result` with any error: see [`WorkOutput`]. The text of the error and its
     /// causes becomes the [reason](crate::Failure::reason).
@@ -151,7 +152,7 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
     /// Gives the error that ends the consumer, if it is one.
     fn go_on(&self, outcome: Result<()>) -> Option<Result<()>> {
         let error = outcome.err()?;
-        if !concerns_one_item(&error) || error.kind() == ErrorKind::QuotaExceeded {
+        if !concerns_one_item(&error) {
             return Some(Err(error));
         }
         warn!(path = self.queue.path(), "an item may not have been settled: {error}");
@@ -174,11 +175,7 @@ impl<T: Decode, K: Kind> Consumer<T, K> {
             if Claim::pop(claim).await?
                 && let Err(end) = run(self.plain_hold().await?.hold()).await.into_result()
             {
-                warn!(
-                    item = node,
-                    "an item is lost, as it is delivered at most once: {:?}",
-                    end.to_string()
-                );
+                warn!(node, end = ?end.to_string(), "an item that was delivered at most once is lost");
             }
             return Ok(None);
         }
@@ -217,11 +214,8 @@ async fn send_answer((claim, failure): Answer) -> Result<()> {
 }
 
 fn is_last_try_after_a_crash(claim: &Claim) -> bool {
-    let tries = claim.pick.engine.settings.max_tries;
-    claim
-        .contents
-        .own_note()
-        .is_some_and(|note| note.reason == UNANSWERED && note.count >= tries - 1)
+    let is_last = claim.contents.tries() >= claim.pick.engine.settings.max_tries - 1;
+    is_last && claim.contents.own_note().is_some_and(|note| note.reason == UNANSWERED)
 }
 
 /// The error's text, and that of each cause which it does not quote already.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::panic::catch_unwind;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use zk_recipes_core::recipe::decode;
@@ -68,8 +69,10 @@ impl<T: Decode> Item<T> {
         let time =
             |millis: i64| UNIX_EPOCH.checked_add(Duration::from_millis(millis.try_into().ok()?));
         let note = contents.note.clone();
+        let panicked =
+            || Err(Error::new(ErrorKind::BadData, "decode", &path).because("it panicked"));
         Ok(Some(Self {
-            value: decode(&path, value.clone())?,
+            value: catch_unwind(|| decode(&path, value.clone())).unwrap_or_else(|_| panicked())?,
             name: name.to_owned(),
             id: layout.id(name).map(str::to_owned),
             priority: layout.priority(name),
@@ -147,8 +150,8 @@ impl<T> Delivery<T> {
     }
 
     /// Counts a failed try. The item comes back after a pause, or after its
-    /// [last try](crate::Queue::max_tries) goes to the dead letters. While those are at their capacity,
-    /// it keeps coming back.
+    /// [last try](crate::Queue::max_tries) goes to the dead letters. If those are full, or it is
+    /// too large for them, it keeps coming back.
     ///
     /// # Errors
     ///

@@ -46,7 +46,7 @@ pub(crate) struct Pick {
 impl Engine {
     pub(crate) fn new(client: &Client, settings: Settings) -> Self {
         let (streaks, waiting_takers, changed) = Default::default();
-        let backlog = Backlog::new(settings.layout).into();
+        let backlog = Backlog::new(settings.layout, settings.is_strict).into();
         let listings = Listings::new(&settings).into();
         let shared = Shared { backlog, streaks, waiting_takers, listings, changed };
         Self::sharing(client, settings, Arc::new(shared))

@@ -51,9 +51,10 @@
 //!
 //! # Order
 //!
-//! A consumer takes the first item that is free and due, so a lone one gets them in order. One that loses an item to
-//! a rival leaves that run of items, and those in which rivals are at work, to them until it next lists the queue. A
-//! run is up to 32 items or a sixteenth of the backlog, and it lists again after two runs and one more try for each 64 items.
+//! A consumer takes the first item that is free and due, so a lone one gets them in order. Several would all race for
+//! that item, so they go by runs of up to 32, and a sixteenth of the backlog at most: **one that loses an item leaves
+//! that run, and any where a rival is at work, to the others.** Every few runs it goes back to the front. So an item is
+//! passed by about a run for each consumer, or a few if its own consumer is stuck, however long handlers take.
 //!
 //! With [`Queue::strict_order`], nothing passes the first item. Due times and pauses go by the consumer's clock.
 //!
@@ -65,12 +66,12 @@
 //! | `<path>-dead/queue-<number>` | persistent | A dead letter, and after its framing the reason |
 //! | `<path>-locks/<item's name>` | ephemeral | The identity of the consumer that holds the item |
 //! | `<path>-locks/failures/<item's name>` | persistent | The count of its tries, from its first claim until it goes |
-//! | `<path>-locks/epoch-<zxid>` | persistent | Nothing. Its version and that of `<path>` show if `<path>` was made anew |
+//! | `<path>-locks/epoch-<zxid>` | persistent | Nothing. Its version and that of `<path>`, which consumers write once, show if `<path>` was made anew |
 //! | `<path>-locks/{receipts,reservations,handlers}/*` | ephemeral | Nothing of value. They stand for writes in flight, puts that wait, and handlers of popped items |
 //!
 //! A priority, due time or id stands before the number, and a simple queue's items are `qn-<number>`. The folders
 //! stay when they are empty, since Curator fails without them. A consumer follows a priority or delay queue of over
-//! 256 items by a watch, which opens the client's second connection, and so it does with that many held or paused.
+//! 256 items by a watch, which opens the client's second connection. So it does when that many have to wait.
 //!
 //! # Beside Curator
 //!

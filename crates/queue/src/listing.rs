@@ -42,6 +42,11 @@ pub(crate) struct Search<'a> {
 }
 
 impl Search<'_> {
+    fn needs_changes(&self) -> bool {
+        let backlog = lock(self.backlog);
+        backlog.needs_every_change() || !backlog.has_free()
+    }
+
     fn head_start(&self) -> i64 {
         i64::from(self.may_wait)
             * due_millis(lock(self.streaks).head_start(self.settings.longest_pause))
@@ -76,10 +81,10 @@ impl Listings {
             if lock(backlog).has_lost() || (is_time && self.have_rivals_changed(search)) {
                 self.list_claims(search).await?;
             }
-            if let Some(key) = lock(backlog).pick(settings.is_strict) {
+            if let Some(key) = lock(backlog).pick() {
                 return Ok(Some((key, stamp)));
             }
-            if lock(backlog).needs_new_items() && self.items.is_outdated() {
+            if search.needs_changes() && self.items.is_outdated() {
                 self.items.forget();
             } else if self.have_rivals_changed(search) {
                 self.list_claims(search).await?;
@@ -92,7 +97,6 @@ impl Listings {
     /// Waits until there may be something to pick.
     pub(crate) async fn changed(&mut self, search: &Search<'_>) {
         let Search { session, backlog, .. } = search;
-        let needs_new_items = lock(backlog).needs_new_items();
         let has_rivals = lock(backlog).has_rivals();
         let timer = lock(backlog)
             .next_due(search.head_start())
@@ -102,7 +106,7 @@ impl Listings {
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(timer.map(|it| recipe::sleep(session.client(), it))) => {}
-            () = self.items.changed(needs_new_items) => {}
+            () = self.items.changed(search.needs_changes()) => {}
             () = self.claims.changed(has_rivals) => {}
             () = session.ended() => self.items.forget(),
         }
@@ -115,6 +119,7 @@ impl Listings {
     async fn list(&mut self, search: &Search<'_>, stamp: Option<Stamp>) -> Result<Stamp> {
         let (Search { session, settings, backlog, .. }, client) = (search, search.session.client());
         self.items.forget();
+        let is_same_folder = stamp.is_some();
         let stamp = match stamp {
             Some(stamp) => stamp,
             None => {
@@ -129,7 +134,7 @@ impl Listings {
         let (listed_at, stamped) = (recipe::now(client), self.stamp.take());
         let (notes, claimed, names) =
             try_join3(notes, self.claims.list(session), self.items.list(session)).await?;
-        lock(backlog).list_items(&names);
+        lock(backlog).list_items(&names, is_same_folder);
         lock(backlog).list_claims(&claimed);
         (self.stamp, self.complete_at, self.claims_listed_at) = (stamped, listed_at, listed_at);
 

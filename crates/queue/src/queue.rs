@@ -86,7 +86,7 @@ impl<T, K: Kind> Queue<T, K> {
         self.with(|settings| settings.dead_letter_path = path.as_ref().to_owned())
     }
 
-    /// The length at which puts wait. Up to 256 clients that race can pass it by one item each.
+    /// The length at which puts wait. Up to 100 clients that race can pass it by one item each.
     ///
     /// The [default](crate) keeps the listing under the 1 MB that Java can read.
     #[must_use]
@@ -109,11 +109,11 @@ impl<T, K: Kind> Queue<T, K> {
     }
 
     /// Lets nothing pass the first item until it is acknowledged or dead: not while another consumer holds it, nor
-    /// while it waits for a retry. So one item at a time is handled, however many consumers there are. Set it
-    /// on all of them; Java's do not know of it. A more urgent item that is put later becomes the first.
+    /// while it waits for a retry. Set it on all consumers; Java's do not know of it. A more urgent item that is put
+    /// later becomes the first at once. Clones from before this call do not share what the handle knows from now on.
     #[must_use]
     pub fn strict_order(self) -> Self {
-        self.with(|settings| settings.is_strict = true)
+        Self::of(&self.engine.client, Settings { is_strict: true, ..self.engine.settings.clone() })
     }
 
     fn with(self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -371,9 +371,6 @@ impl<T, K> fmt::Debug for Queue<T, K> {
 }
 
 pub(crate) fn concerns_one_item(error: &Error) -> bool {
-    use ErrorKind::{HoldLost, NoNode, OutcomeUnknown, QuotaExceeded, SessionLost, TooLarge};
-    matches!(
-        error.kind(),
-        HoldLost | NoNode | OutcomeUnknown | QuotaExceeded | SessionLost | TooLarge
-    )
+    use ErrorKind::{HoldLost, NoNode, OutcomeUnknown, SessionLost, TooLarge};
+    matches!(error.kind(), HoldLost | NoNode | OutcomeUnknown | SessionLost | TooLarge)
 }

@@ -38,10 +38,9 @@ impl Engine {
             true => client.contend("take", path, search).await.map(Some),
             false => client.try_contend("take", path, search).await,
         };
+        let advice = "there is no room for a claim; use `pop`, or a lock path outside the quota";
         found.map_err(|error| match error.kind() {
-            ErrorKind::QuotaExceeded => error.because(
-                "there is no room for a claim; use `pop`, or a lock path outside the quota",
-            ),
+            ErrorKind::QuotaExceeded => error.because(advice),
             _ => error,
         })
     }
@@ -53,7 +52,7 @@ impl Engine {
     ) -> Result<Option<Uncounted>> {
         let (Self { settings, shared, .. }, began) = (&*self, recipe::now(&self.client));
         let Shared { backlog, streaks, .. } = &**shared;
-        let search = Search { session: &session, settings, backlog, streaks, began, may_wait };
+        let mut search = Search { session: &session, settings, backlog, streaks, began, may_wait };
         while let Some((pick, stamp)) = self.pick(&search).await? {
             let task = recipe::spawn(&self.client, Claim::make(session.clone(), pick, stamp));
             let mut task = guard(task, |task| {
@@ -65,11 +64,12 @@ impl Engine {
             });
             let made = (&mut *task).await;
             drop(ScopeGuard::into_inner(task));
-            if let Some(claim) =
-                made.map_err(|_| Error::new(ErrorKind::Closed, "take", &settings.path))??
-            {
+            let closed = |_| Error::new(ErrorKind::Closed, "take", &settings.path);
+            if let Some(claim) = made.map_err(closed)?? {
                 return Ok(Some(uncounted(claim)));
             }
+            // Whoever has had that item may have put a more urgent one.
+            search.began = recipe::now(&self.client);
         }
         Ok(None)
     }

@@ -40,7 +40,7 @@ impl Engine {
     }
 
     /// Removes the first value that is due and not held, when a quota has no room for a claim. Nobody else can
-    /// make one then, but one that is made all the same wins.
+    /// make one then either.
     pub(crate) async fn pop_without_claim<T: Decode>(&self) -> Result<Option<T>> {
         let Self { client, settings, .. } = self;
         let now = wall_millis(client);
@@ -53,13 +53,14 @@ impl Engine {
             if is_free
                 && let Some((item, contents)) =
                     unless(ErrorKind::BadData, self.read(name).await)?.flatten()
+                && contents.due(now, settings.longest_pause) <= Some(now)
             {
                 let removed = client
                     .commit(contents.remove_first(Transaction::new(), &settings.item(name)))
                     .await;
                 let removed =
                     unless(ErrorKind::NoNode, unless(ErrorKind::BadVersion, removed))?.flatten();
-                if removed.is_some() && !is_held(name).await? {
+                if removed.is_some() {
                     return Ok(Some(item.value));
                 }
             }

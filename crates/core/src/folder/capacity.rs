@@ -5,7 +5,8 @@
 //!
 //! A larger batch, and any put that has to wait, *reserves* its room with a numbered ephemeral node. It then counts
 //! only the reservations ahead of its own, and other puts count them all. So such puts are served in order. Each
-//! reservation raises the version of their folder, which voids the shares that were worked out without it.
+//! reservation raises the version of their folder, which voids the shares that were worked out without it. So does
+//! a client that finds the room halved.
 
 use std::time::Duration;
 
@@ -51,6 +52,8 @@ struct State {
 #[derive(Default)]
 struct Share {
     children: usize,
+    /// What the count found.
+    room: Option<usize>,
     counted_at: Instant,
     /// That of the reservations' folder.
     version: i32,
@@ -148,8 +151,19 @@ impl Capacity {
         if !is_in_share {
             // The count must include this client's own puts.
             drop(in_flight.acquire_many(MOST_RECEIPTS).await);
-            let (room, version) = self.count(&self.client, None).await?;
-            *share = Share { children: room / SHARE_OF_ROOM, counted_at: runtime.now(), version };
+            let (room, mut version) = self.count(&self.client, None).await?;
+            let before = share.room.unwrap_or(self.most);
+            if before >= SHARE_OF_ROOM && room.leading_zeros() > before.leading_zeros() {
+                // Its own share is void too if a reservation has come since the count.
+                self.client.set(self.reservations(), "").idempotent().await?;
+                version = version.wrapping_add(1);
+            }
+            *share = Share {
+                children: room / SHARE_OF_ROOM,
+                room: Some(room),
+                counted_at: runtime.now(),
+                version,
+            };
             if children > share.children.max(room.min(1)) {
                 return Ok(None);
             }

@@ -91,8 +91,10 @@ impl Children {
     /// Gives the changes that events have named. `names` is how many a new listing would only repeat, and decides
     /// whether events are followed from now on.
     pub fn changes(&mut self, session: &Session, names: usize) -> Result<VecDeque<ChildChange>> {
-        if names < LONG_LISTING / 2 {
+        if names < LONG_LISTING / 2 && self.watch.is_some() {
             (self.watch, self.is_live) = (None, false);
+            // It may have had events that were not read yet.
+            self.forget();
         } else if names >= LONG_LISTING && self.watch.is_none() {
             self.watch = Some(session.client().watch_children(&self.path)?);
         }

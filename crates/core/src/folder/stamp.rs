@@ -1,10 +1,10 @@
 //! Lets a transaction require that a folder has not been deleted and made again.
 //!
 //! Sequential names repeat in such a folder, as in a container that was empty. ZooKeeper can check only a node's
-//! version, and a new child has the same as an old one. So the folder is *stamped*: its version is raised from 0, and in
+//! version, and a new child has the same as an old one. So the folder is *stamped*: its version is raised, and in
 //! the same transaction that of an *epoch* node elsewhere. A new folder is either unstamped or has raised the epoch. So
 //! while both versions stand, each name means the same child. The epoch's name has its parent's `czxid`, which keeps that
-//! true if the parent is made again too.
+//! true if the parent is made again too. Only someone else who gives a new folder just as many writes can fool this.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,6 +13,9 @@ use super::ensure;
 use crate::client::{Client, Scope, Transaction};
 use crate::hold::HoldOptions;
 use crate::types::{ErrorKind, Result, path, unless};
+
+/// A stamp raises the version to this, which a tool that sets up the folder is unlikely to reach.
+const STAMPED: i32 = 7;
 
 /// The versions of a folder and its epoch.
 #[derive(Clone, Debug)]
@@ -30,12 +33,13 @@ impl Stamp {
             // In this order, a stamp between the two reads spoils the pair.
             let epoch_version = ensure(client, &epoch).await?.version;
             let version = ensure(client, folder).await?.version;
-            if version != 0 {
+            if !(0..STAMPED).contains(&version) {
                 let versions = Arc::new([(epoch, epoch_version), (folder.to_owned(), version)]);
                 return Ok(Self { versions, is_outdated: Arc::default() });
             }
             let Some(node) = unless(ErrorKind::NoNode, client.get(folder).await)? else { continue };
-            let stamp = Transaction::new().set_if_version(folder, node.value, 0).set(epoch, "");
+            let raise = |steps: Transaction, from| steps.set_if_version(folder, &node.value, from);
+            let stamp = (version..STAMPED).fold(Transaction::new().set(epoch, ""), raise);
             let stamped = unless(ErrorKind::NoNode, client.commit(stamp).await);
             unless(ErrorKind::OutcomeUnknown, unless(ErrorKind::BadVersion, stamped))?;
         }

@@ -214,7 +214,9 @@ async fn a_dropped_take_costs_its_item_neither_a_try_nor_its_place() -> Result<(
 /// Does what happens to a container that runs empty and gets a new item.
 async fn replace_the_only_item(admin: &Client, value: &str) -> Result<()> {
     admin.delete("/jobs").recursive().await?;
-    let create = admin.create("/jobs/qn-", value).with_container_parents();
+    admin.create("/jobs", "").mode(CreateMode::Container).await?;
+    admin.set("/jobs", "as a tool that sets it up might").await?;
+    let create = admin.create("/jobs/qn-", value);
     assert_eq!(create.mode(CreateMode::PersistentSequential).await?, "/jobs/qn-0000000000");
     Ok(())
 }

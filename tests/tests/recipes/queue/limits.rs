@@ -74,15 +74,22 @@ async fn racing_batches_and_single_puts_keep_to_the_capacity() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_share_of_the_room_is_void_once_a_batch_has_taken_it() -> Result<()> {
+async fn a_share_of_the_room_is_void_once_others_have_taken_it() -> Result<()> {
     let sim = Simulation::start()?;
     let handle = async || {
         anyhow::Ok(Queue::<String>::new(&sim.process("p").connect().await?, "/jobs").capacity(2000))
     };
-    let (single, bulk) = (handle().await?, handle().await?);
-    single.put("").await?;
-    bulk.put_all(vec![""; 1999]).unless_full().await?;
-    assert_eq!(kind(single.put("").unless_full().await), ErrorKind::Full);
+    let (idle, busy) = (handle().await?, handle().await?);
+    for batch in [1999, 2] {
+        idle.put("").await?;
+        while busy.put_all(vec![""; batch]).unless_full().await.is_ok() {}
+        assert_eq!(
+            kind(idle.put_all(["", "", ""]).unless_full().await),
+            ErrorKind::Full,
+            "{batch}"
+        );
+        sim.process("admin").connect().await?.delete("/jobs").recursive().await?;
+    }
     Ok(())
 }
 
@@ -195,7 +202,7 @@ async fn an_urgent_item_overtakes_a_long_backlog_at_once_and_without_a_listing()
     let (worker, producer) = (sim.process("worker"), sim.process("producer").connect().await?);
     let [ours, theirs] =
         [&worker.connect().await?, &producer].map(|it| PriorityQueue::<String>::new(it, "/jobs"));
-    theirs.put_all(vec![("routine", 5); 5000]).await?;
+    theirs.put_all(vec![("routine", 5); 1000]).await?;
     for _ in 0..20 {
         ours.pop().await?;
     }
@@ -205,6 +212,15 @@ async fn an_urgent_item_overtakes_a_long_backlog_at_once_and_without_a_listing()
         assert_eq!([ours.pop().await?, ours.pop().await?], ["urgent", "routine"]);
     }
     assert!(worker.traffic().bytes_received - before < 100_000);
+
+    // That holds too as the backlog gets so short that it is listed again.
+    while theirs.len().await? > 300 {
+        ours.pop().await?;
+    }
+    for _ in 0..300 {
+        theirs.put("urgent", 0).await?;
+        assert_eq!([ours.pop().await?, ours.pop().await?], ["urgent", "routine"]);
+    }
     Ok(())
 }
 

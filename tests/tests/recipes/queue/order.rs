@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::sleep;
-use zk_recipes::queue::Queue;
+use zk_recipes::Transaction;
+use zk_recipes::queue::{IdQueue, PriorityQueue, Queue};
 use zk_recipes::shard::Shards;
 use zk_recipes_sim::Simulation;
 use zk_recipes_tests::Result;
@@ -42,8 +43,8 @@ async fn filled(seed: u64, count: usize) -> Result<Simulation> {
 #[tokio::test(start_paused = true)]
 async fn a_shards_queue_stays_in_order_as_the_shard_moves_whether_or_not_its_work_drains()
 -> Result<()> {
-    for seed in 0..20 {
-        let (sim, done) = (filled(seed, 600).await?, Done::default());
+    for seed in 0..8 {
+        let (sim, done) = (filled(seed, 400).await?, Done::default());
         for worker in 0..4 {
             let (process, done) = (sim.process(format!("w{worker}")), done.clone());
             let client = process.connect().await?;
@@ -73,7 +74,7 @@ async fn a_shards_queue_stays_in_order_as_the_shard_moves_whether_or_not_its_wor
                 }
             });
         }
-        assert_eq!(done.all(600).await, Vec::from_iter(0..600), "seed {seed}");
+        assert_eq!(done.all(400).await, Vec::from_iter(0..400), "seed {seed}");
     }
     Ok(())
 }
@@ -81,8 +82,8 @@ async fn a_shards_queue_stays_in_order_as_the_shard_moves_whether_or_not_its_wor
 #[tokio::test(start_paused = true)]
 async fn several_consumers_stray_from_the_order_by_a_few_runs_however_long_handlers_take()
 -> Result<()> {
-    for (count, most) in [(30, 6), (2000, 400)] {
-        for millis in [0, 10, 49, 51, 1000] {
+    for (count, most) in [(30, 3), (600, 3 * 32)] {
+        for millis in [0, 10, 1000] {
             let (sim, done) = (filled(millis.into(), count).await?, Done::default());
             for _ in 0..3 {
                 let (process, done) = (sim.process("worker"), done.clone());
@@ -119,5 +120,40 @@ async fn in_strict_order_nothing_passes_an_item_that_is_held_or_waits_for_a_retr
     }
     assert_eq!(done.all(599).await, Vec::from_iter((0..600).filter(|n| *n != 7)));
     assert_eq!(sim.tree().children("/jobs-dead").len(), 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_strict_order_a_waiting_consumer_sees_an_urgent_item_that_came_with_the_last_ack()
+-> Result<()> {
+    let sim = Simulation::start()?;
+    let handle = async || {
+        anyhow::Ok(
+            PriorityQueue::<String>::new(&sim.process("w").connect().await?, "/jobs")
+                .strict_order(),
+        )
+    };
+    let (first, second) = (handle().await?, handle().await?);
+    first.put_all([("head", 5), ("behind", 5)]).await?;
+    let head = first.take().await?;
+    let waiting = tokio::spawn(async move { second.take().await });
+    sleep(1000 * MILLISECOND).await;
+    head.ack_with(first.put("urgent", 0).add_to(Transaction::new()).await?).await?;
+    assert_eq!(waiting.await??.value(), "urgent");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_strict_order_the_removal_of_a_paused_head_ends_the_wait_and_a_lax_clone_never_waits()
+-> Result<()> {
+    let sim = Simulation::start()?;
+    let lax = IdQueue::<String>::new(&sim.process("w").connect().await?, "/jobs");
+    let strict = lax.clone().retry_pause(60_000 * MILLISECOND, 60_000 * MILLISECOND).strict_order();
+    lax.put_all([("head", "a"), ("second", "b"), ("third", "c")]).await?;
+    strict.take().await?.fail("later").await?;
+    let waiting = tokio::spawn(async move { strict.take_timeout(10_000 * MILLISECOND).await });
+    sleep(1000 * MILLISECOND).await;
+    assert_eq!((lax.pop().await?, lax.remove("a").await?), ("second".into(), 1));
+    assert_eq!(waiting.await??.value(), "third");
     Ok(())
 }

@@ -180,3 +180,20 @@ async fn with_compression_a_damaged_item_dies_and_a_huge_one_is_delivered_needs_
     assert_eq!(soon(queue.dead_letters().pop()).await?, damaged);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_item_that_makes_its_decoder_panic_dies() -> Result<()> {
+    struct Brittle;
+    impl zk_recipes::Decode for Brittle {
+        fn decode(data: Bytes) -> std::result::Result<Self, zk_recipes::CodecError> {
+            assert_eq!(data, "sound");
+            Ok(Self)
+        }
+    }
+    let sim = Simulation::start()?;
+    let client = sim.process("worker").connect().await?;
+    jobs(&client).put_all(["poison", "sound"]).await?;
+    Queue::<Brittle>::new(&client, "/jobs").pop().await?;
+    assert_eq!(jobs(&client).dead_letters().pop().await?, "poison");
+    Ok(())
+}
