@@ -69,6 +69,7 @@ async fn an_item_that_is_always_dropped_waits_longer_lets_others_pass_and_dies()
     let mut seen = Vec::new();
     while let Ok(delivery) = queue.take_timeout(60 * SECOND).await {
         seen.push((delivery.value().clone(), sim.now().as_secs()));
+        assert!(seen.len() <= 6, "{seen:?}");
         if delivery.value() == "behind" {
             delivery.ack().await?;
         }
