@@ -11,6 +11,7 @@ import org.apache.curator.framework.recipes.nodes.GroupMember;
 import org.apache.curator.framework.recipes.shared.SharedValue;
 import org.apache.curator.retry.BoundedExponentialBackoffRetry;
 import org.apache.curator.x.discovery.*;
+import org.apache.zookeeper.KeeperException;
 
 /** Curator's side of ours/cycles.rs. */
 class Cycles extends Bench {
@@ -52,9 +53,18 @@ class Cycles extends Bench {
                     while (!counter.increment().succeeded()) {}
                 };
             case "Get":
-                return lap -> client.getData().forPath(path);
+                return lap -> client.getData().forPath(node(path, lap));
             case "Set":
-                return lap -> client.setData().forPath(path, DATA);
+                return lap -> client.setData().forPath(node(path, lap), new byte[size]);
+            case "Mix":
+                return lap -> {
+                    try {
+                        if (lap % 20 >= 4) client.getData().forPath(node(path, lap));
+                        else client.setData().withVersion(lap % 20 == 0 ? Integer.MAX_VALUE : -1).forPath(node(path, lap), new byte[size]);
+                    } catch (KeeperException.BadVersionException expected) {
+                        if (lap % 20 != 0) throw expected;
+                    }
+                };
             case "SharedSet", "SharedTrySet":
                 SharedValue shared = new SharedValue(client, path, DATA);
                 shared.start();
@@ -143,5 +153,9 @@ class Cycles extends Bench {
             for (int i = 0; i < 1000; i++) Objects.requireNonNull(provider.getInstance());
         }
         return picks * 1000 / millisSince(start);
+    }
+
+    static String node(String path, long lap) {
+        return path + "/" + lap % 1024;
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use zk_recipes::{Client, Json, Transaction};
 use zk_recipes_testkit::Proxy;
 
@@ -10,7 +11,7 @@ use crate::bed::{Bed, DATA, leaf};
 use crate::curator::Curator;
 use crate::ours::{self, SERVICE, cycles, queues, trees, waits};
 use crate::report::{Row, Table, percentile};
-use crate::workloads::{Cycle, Job, Sizes, WARM_UP, Workload};
+use crate::workloads::{Cycle, Job, NODES, Sizes, WARM_UP, Workload};
 
 /// An outage changes one node in this many.
 const CHANGED_ONE_IN: usize = 500;
@@ -160,20 +161,27 @@ impl<'a> Turn<'a> {
 
 /// Makes the items, instances or members that a job starts with.
 async fn fill(admin: &Client, job: Job, path: &str, size: usize) -> Result<()> {
-    let nodes = match job {
-        Job::Drain | Job::DrainWithPool => return queues::fill(admin, path, size).await,
-        Job::Pick | Job::Repeat(Cycle::Register | Cycle::Instances) => {
-            let service = format!("{path}/{SERVICE}");
-            (0..size).fold(Transaction::new().create(&service, ""), |all, _| {
-                let instance = ours::instance();
-                all.create(format!("{service}/{}", instance.id), Json(&instance))
-            })
-        }
-        Job::Repeat(Cycle::Group) => {
-            (0..size).fold(Transaction::new(), |all, id| all.create(format!("{path}/{id}"), DATA))
-        }
-        _ => return Ok(()),
-    };
+    let nodes =
+        match job {
+            Job::Drain | Job::DrainWithPool => return queues::fill(admin, path, size).await,
+            Job::Pick | Job::Repeat(Cycle::Register | Cycle::Instances) => {
+                let service = format!("{path}/{SERVICE}");
+                (0..size).fold(Transaction::new().create(&service, ""), |all, _| {
+                    let instance = ours::instance();
+                    all.create(format!("{service}/{}", instance.id), Json(&instance))
+                })
+            }
+            Job::Repeat(Cycle::Get | Cycle::Set | Cycle::Mix) => {
+                try_join_all((0..NODES).map(|node| {
+                    admin.create(format!("{path}/{node}"), vec![0; size]).into_future()
+                }))
+                .await?;
+                return Ok(());
+            }
+            Job::Repeat(Cycle::Group) => (0..size)
+                .fold(Transaction::new(), |all, id| all.create(format!("{path}/{id}"), DATA)),
+            _ => return Ok(()),
+        };
     admin.commit(nodes).await?;
     Ok(())
 }

@@ -3,6 +3,8 @@
 use self::Cycle::*;
 use self::Job::*;
 
+pub const NODES: usize = 1024;
+
 /// What is measured. Java knows a job by the name of its variant.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Job {
@@ -46,8 +48,11 @@ pub enum Cycle {
     /// Join, lead and resign.
     Election,
     Counter,
+    /// Each on the next of `NODES` nodes, which have `size` bytes.
     Get,
     Set,
+    /// 80% gets, 15% sets, and 5% sets that are refused for their version.
+    Mix,
     /// Of `size` bytes.
     SharedSet,
     SharedTrySet,
@@ -96,6 +101,7 @@ pub const ON_ONE_SERVER: &[Workload] = &[
     repeat("Mutex, 1,000 tasks of one client, loopback", 2.0, Mutex).tasks(1000).loopback(),
     repeat("Mutex on a new key each time, 1 task", 3.0, NewKey),
     repeat("Mutex on a new key each time, 64 tasks", 2.0, NewKey).tasks(64).warm(),
+    repeat("Mutex on a new key each time, 64 tasks, loopback", 6.0, NewKey).tasks(64).loopback().warm(),
     repeat("Semaphore, uncontended", 3.0, Semaphore).size(4),
     repeat("Semaphore, 16 sessions on 4 permits", 2.0, Semaphore).size(4).sessions(16),
     repeat("Write lock, 16 sessions", 2.0, WriteLock).sessions(16),
@@ -126,14 +132,14 @@ pub const ON_ONE_SERVER: &[Workload] = &[
     row("Queue, 64 handlers each", 1.0, DrainWithPool).size(5000).tasks(64).millis(1000),
     row("Queue, puts one by one", 1.0, Put).size(200),
     row("Queue, puts in bulk", 1.0, PutMany).size(5000).warm(),
-    repeat("Get, 1 task", 1.0, Get).millis(300),
-    repeat("Get, 64 tasks", 1.0, Get).tasks(64).millis(300).warm(),
-    repeat("Set, 1 task", 1.0, Set).millis(300),
-    repeat("Set, 64 tasks", 1.0, Set).tasks(64).millis(300).warm(),
-    repeat("Get, 1 task, loopback", 1.0, Get).millis(300).loopback().rounds(5).warm(),
-    repeat("Get, 64 tasks, loopback", 1.0, Get).tasks(64).millis(300).loopback().rounds(5).warm(),
-    repeat("Set, 1 task, loopback", 1.0, Set).millis(300).loopback().rounds(5).warm(),
-    repeat("Set, 64 tasks, loopback", 1.0, Set).tasks(64).millis(300).loopback().rounds(5).warm(),
+    repeat("Get, 1 task", 1.0, Get).size(100).millis(300),
+    repeat("Get, 64 tasks", 1.0, Get).size(100).tasks(64).millis(300).warm(),
+    repeat("Set, 1 task", 1.0, Set).size(100).millis(300),
+    repeat("Set, 64 tasks", 1.0, Set).size(100).tasks(64).millis(300).warm(),
+    repeat("Get, 1 task, loopback", 1.0, Get).size(100).millis(300).loopback().rounds(5).warm(),
+    repeat("Get, 64 tasks, loopback", 8.0, Get).size(100).tasks(64).millis(300).loopback().rounds(5).warm(),
+    repeat("Set, 1 task, loopback", 1.0, Set).size(100).millis(300).loopback().rounds(5).warm(),
+    repeat("Set, 64 tasks, loopback", 5.0, Set).size(100).tasks(64).millis(300).loopback().rounds(5).warm(),
     row("Write to subscriber, median, loopback", 1.0, NotifyMedian).size(1000).loopback().rounds(5).warm(),
     row("Write to subscriber, 99th percentile, loopback", 1.0, NotifyTail).size(3000).loopback().rounds(5).warm(),
     row("Load a cache of 50,000 nodes, loopback", 20.0, Load).size(50_000).loopback(),
@@ -155,6 +161,10 @@ pub const ON_CLUSTER: &[Workload] = &[
     row("Resignation after a long wait", 1.0, Resign).sessions(20).millis(3000).loopback().rounds(1),
     repeat("Counter, 1 task", 1.0, Counter).loopback(),
     repeat("Counter, 16 sessions", 1.0, Counter).sessions(16).loopback(),
+    repeat("Get, 64 tasks", 8.0, Get).size(100).tasks(64).millis(500).loopback().warm(),
+    repeat("Set, 64 tasks", 5.0, Set).size(100).tasks(64).millis(500).loopback().warm(),
+    repeat("Gets, sets and version conflicts, 64 tasks", 4.0, Mix).size(100).tasks(64).millis(500).loopback().warm(),
+    repeat("Mutex on a new key each time, 64 tasks", 8.0, NewKey).tasks(64).loopback().warm(),
 ];
 
 impl Job {

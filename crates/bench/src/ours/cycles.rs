@@ -7,15 +7,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tokio::task::JoinSet;
-use zk_recipes::Client;
 use zk_recipes::counter::{AtomicCounter, SharedValue};
 use zk_recipes::discovery::{GroupMember, ServiceRegistry};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::{MultiLock, Mutex, RwLock, Semaphore};
+use zk_recipes::{Client, ErrorKind};
 
 use super::{SERVICE, instance, millis_since, sleep_millis};
 use crate::bed::DATA;
-use crate::workloads::{Cycle, Sizes};
+use crate::workloads::{Cycle, NODES, Sizes};
 
 /// One task's cycle, once for each of `laps`.
 async fn repeat(
@@ -25,7 +25,8 @@ async fn repeat(
     size: usize,
     laps: impl Iterator<Item = usize>,
 ) -> Result<()> {
-    let mut shared = None;
+    let (mut shared, data) = (None, vec![0; size]);
+    let node = |lap| format!("{path}/{}", lap % NODES);
     for lap in laps {
         match cycle {
             Cycle::Mutex => Mutex::new(client, path).lock().await?.release().await?,
@@ -53,8 +54,14 @@ async fn repeat(
             Cycle::Counter => {
                 AtomicCounter::<i64>::new(client, format!("{path}/count")).increment().await?;
             }
-            Cycle::Get => drop(client.get(path).await?),
-            Cycle::Set => _ = client.set(path, DATA).await?,
+            Cycle::Mix if lap % 20 == 0 => {
+                let refused = client.set(node(lap), &data).if_version(i32::MAX).await;
+                ensure!(refused.is_err_and(|error| error.kind() == ErrorKind::BadVersion));
+            }
+            Cycle::Set | Cycle::Mix if cycle == Cycle::Set || lap % 20 < 4 => {
+                _ = client.set(node(lap), &data).await?
+            }
+            Cycle::Get | Cycle::Set | Cycle::Mix => drop(client.get(node(lap)).await?),
             Cycle::SharedSet | Cycle::SharedTrySet => {
                 let shared = match &mut shared {
                     Some(shared) => shared,

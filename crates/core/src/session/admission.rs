@@ -5,7 +5,7 @@
 //! have, fit in a window. The window grows while replies are prompt, and shrinks to what the link and
 //! the server can clear in a twentieth of the session timeout. This type does no I/O and reads no clock.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use crate::transport::{Instant, Read, Request};
@@ -39,7 +39,7 @@ pub(super) struct Admission {
 #[derive(Debug)]
 pub(super) struct Share {
     request_bytes: usize,
-    expected_bytes: usize,
+    pub(super) expected_bytes: usize,
     /// All that was in flight once it had been admitted.
     load: usize,
     /// For a read: where its size is remembered, and how many nodes it reads.
@@ -62,6 +62,10 @@ impl Admission {
 
     pub(super) fn window(&self) -> usize {
         self.window
+    }
+
+    pub(super) fn idle_round_trip(&self) -> Duration {
+        self.quickest
     }
 
     /// What `request` would take. With a lease at stake, a reply of unknown size is taken to be large.
@@ -139,9 +143,7 @@ impl Admission {
 }
 
 fn key(read: Read, folder: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (read, folder).hash(&mut hasher);
-    hasher.finish()
+    rustc_hash::FxBuildHasher.hash_one((read, folder))
 }
 
 fn slot(key: u64) -> usize {

@@ -76,7 +76,7 @@ pub(crate) enum Priority {
 }
 
 pub(super) enum Command {
-    Send(Priority, Job),
+    Send(Job),
     RemoveWatch(WatchId),
 }
 
@@ -86,6 +86,13 @@ pub(super) struct Job {
     pub(super) reply: oneshot::Sender<Answer<Response>>,
     pub(super) listener: Option<Listener>,
     pub(super) is_withdrawn: Option<IsWithdrawn>,
+    pub(super) priority: Priority,
+    /// The task that made it, whose requests keep their order.
+    pub(super) task: Option<tokio::task::Id>,
+    /// Whether it was part of a merged transaction that was refused.
+    pub(super) was_rolled_back: bool,
+    /// For a read in flight: the merged transaction up to which a refusal voids its reply.
+    pub(super) rests_on: Option<u64>,
 }
 
 /// Settled by whichever comes first: the caller withdraws its requests, or the first of them is sent.
@@ -120,14 +127,13 @@ impl Connection {
     }
 
     fn send_small(&self, priority: Priority, request: Request) -> PendingReply {
-        let (job, reply) = Job::new(request, None, None);
-        self.enqueue(priority, job);
+        let (job, reply) = Job::new(priority, request, None, None);
+        self.enqueue(job);
         reply
     }
 
-    pub(super) fn enqueue(&self, priority: Priority, job: Job) {
-        if let Err(mpsc::error::SendError(Command::Send(_, job))) =
-            self.task.send(Command::Send(priority, job))
+    pub(super) fn enqueue(&self, job: Job) {
+        if let Err(mpsc::error::SendError(Command::Send(job))) = self.task.send(Command::Send(job))
         {
             job.fail(Fault::Unsent);
         }
@@ -221,12 +227,22 @@ impl ConnectionInfo {
 
 impl Job {
     pub(super) fn new(
+        priority: Priority,
         request: Request,
         listener: Option<Listener>,
         is_withdrawn: Option<IsWithdrawn>,
     ) -> (Self, PendingReply) {
         let (sender, reply) = oneshot::channel();
-        let job = Self { request, reply: sender, listener, is_withdrawn: is_withdrawn.clone() };
+        let job = Self {
+            request,
+            reply: sender,
+            listener,
+            is_withdrawn: is_withdrawn.clone(),
+            priority,
+            task: tokio::task::try_id(),
+            was_rolled_back: false,
+            rests_on: None,
+        };
         (job, PendingReply { reply, is_withdrawn })
     }
 
@@ -242,6 +258,9 @@ impl Job {
 
     /// Whether its caller no longer wants it sent.
     pub(super) fn is_abandoned(&self) -> bool {
+        if self.priority != Priority::Normal {
+            return false;
+        }
         if let Some(is_withdrawn) = self.is_withdrawn.as_ref().and_then(|flag| flag.get()) {
             return *is_withdrawn;
         }

@@ -10,6 +10,9 @@
 //! only of replies that show how far their request went, and takes a request's time from before it left,
 //! so that a delay can only shorten what it proves.
 //!
+//! Requests that wait together are [merged](super::merging). No timer holds any back for that. The task only lets the
+//! callers that it has just answered run first, and waits for a reply while many requests are in flight.
+//!
 //! However the task ends, what is still queued fails as unsent, and what is in flight as interrupted.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -18,13 +21,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::admission::{Admission, Share};
 use super::connection::{Command, ConnectionInfo, Job, Listener};
 use super::ephemerals::{Effect, Verdict};
 use super::lease::{Proof, Reach};
+use super::merging::{Flight, Lane, MOST_MERGED, Merger, Round, response_to};
 use super::{Answer, Connection, Fault, Priority, SessionState};
 use crate::transport::{
     Endpoint, ErrorCode, EventKind, Incoming, Instant, RawConnection, Refusal, Request, Response,
@@ -36,6 +40,9 @@ use crate::types::{WatchEvent, lock};
 const MAX_UNWANTED_WATCHES: usize = 10_000;
 /// How many replies and events are handled before other tasks get a turn.
 const MESSAGES_PER_POLL: usize = 1024;
+
+/// With this many requests in flight, further ones wait for company.
+const BUSY: usize = 32;
 
 /// A connection whose handshake is done.
 pub(super) struct Opened {
@@ -52,8 +59,8 @@ struct ConnectionTask {
     info: Arc<ConnectionInfo>,
     commands: mpsc::UnboundedReceiver<Command>,
     has_handles: bool,
-    cleanup_queue: VecDeque<Job>,
-    normal_queue: VecDeque<Job>,
+    /// In the order of their turns: jobs that a refused transaction has sent back, cleanups, and the rest.
+    queues: [VecDeque<Job>; 3],
     /// The length at which the normal queue is next searched for abandoned jobs.
     purge_at: usize,
     in_flight: VecDeque<InFlight>,
@@ -62,23 +69,28 @@ struct ConnectionTask {
     listeners: BTreeMap<WatchId, Listener>,
     unwanted_watches: BTreeSet<WatchId>,
     admission: Admission,
+    merger: Merger,
+    /// How many callers were answered since the last round, and how many jobs waited at the last poll.
+    answered: usize,
+    waited: usize,
     proof: Proof,
 }
 
+const AGAIN: usize = 0;
+const CLEANUP: usize = 1;
+const NORMAL: usize = 2;
+
 struct InFlight {
-    /// `None` for the task's own recount.
-    reply: Option<oneshot::Sender<Answer<Response>>>,
     sent: Instant,
     reach: Reach,
-    watch: Option<WatchId>,
-    share: Share,
-    ephemerals: Effect,
-    is_heartbeat: bool,
+    /// A job is `None` once it has been queued again, and this reply is of no use to it.
+    parts: Vec<(Option<Job>, Share, Effect)>,
 }
 
 pub(super) fn start(opened: Opened) -> Connection {
     let Opened { raw, session, endpoint, version, hops, proof } = opened;
     let (runtime, admission) = (session.runtime.clone(), Admission::new(session.timeout));
+    let merger = Merger::new(version, session.settings.max_request_size);
     let info = Arc::new(ConnectionInfo {
         session,
         endpoint,
@@ -105,14 +117,16 @@ pub(super) fn start(opened: Opened) -> Connection {
         info: Arc::clone(&info),
         commands,
         has_handles: true,
-        cleanup_queue: VecDeque::new(),
-        normal_queue: VecDeque::new(),
+        queues: Default::default(),
         purge_at: 0,
         in_flight: VecDeque::new(),
         is_recounting: false,
         listeners: BTreeMap::new(),
         unwanted_watches: BTreeSet::new(),
         admission,
+        merger,
+        answered: 0,
+        waited: 0,
         proof,
     };
     let ended = info.ended.clone();
@@ -128,6 +142,14 @@ impl ConnectionTask {
         }
         *lock(&self.info.last_poll) = self.now();
         self.take_commands(cx);
+        let waiting = self.waiting();
+        if waiting > std::mem::replace(&mut self.waited, waiting)
+            && waiting < self.answered.min(MOST_MERGED)
+        {
+            // Those who were answered together are still coming back.
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         for _ in 0..MESSAGES_PER_POLL {
             self.admit();
             match self.raw.poll_next(cx) {
@@ -166,120 +188,180 @@ impl ConnectionTask {
         }
         for command in commands {
             match command {
-                Command::Send(Priority::Heartbeat, job) => {
-                    let share = self.admission.share_of(&job.request, false);
-                    self.send(job, share, Effect::default());
-                    self.in_flight.back_mut().into_iter().for_each(|sent| sent.is_heartbeat = true);
+                Command::Send(job) if job.priority == Priority::Heartbeat => self.send_now(job),
+                Command::Send(job) if job.priority == Priority::Cleanup => {
+                    self.queues[CLEANUP].push_back(job)
                 }
-                Command::Send(Priority::Cleanup, job) => self.cleanup_queue.push_back(job),
-                Command::Send(Priority::Normal, job) => self.normal_queue.push_back(job),
+                Command::Send(job) => self.queues[NORMAL].push_back(job),
                 Command::RemoveWatch(watch) => self.remove_watch(watch),
             }
         }
         // Callers that time out and call again must not fill the queue while the server is slow.
-        if self.normal_queue.len() > self.purge_at {
-            for job in std::mem::take(&mut self.normal_queue) {
-                if job.is_abandoned() {
-                    job.fail(Fault::Unsent)
-                } else {
-                    self.normal_queue.push_back(job)
-                }
+        let queue = &mut self.queues[NORMAL];
+        if queue.len() > self.purge_at {
+            for job in std::mem::take(queue) {
+                if job.is_abandoned() { job.fail(Fault::Unsent) } else { queue.push_back(job) }
             }
-            self.purge_at = 2 * self.normal_queue.len() + 1024;
+            self.purge_at = 2 * queue.len() + 1024;
         }
+    }
+
+    fn waiting(&self) -> usize {
+        self.queues.iter().map(VecDeque::len).sum()
     }
 
     /// Sends waiting requests for as long as there is room.
     fn admit(&mut self) {
-        while !self.is_recounting {
-            let is_cleanup = !self.cleanup_queue.is_empty();
-            let queue = if is_cleanup { &mut self.cleanup_queue } else { &mut self.normal_queue };
-            let Some(job) = queue.pop_front() else { return };
-            if !is_cleanup && job.is_abandoned() {
-                job.fail(Fault::Unsent);
-                continue;
+        while !self.is_recounting && self.waiting() > 0 {
+            let mut round = Round::default();
+            while self.admit_one(&mut round) {}
+            let is_last = round.is_empty();
+            self.answered *= usize::from(is_last);
+            for flight in self.merger.close(round, self.admission.idle_round_trip()) {
+                self.transmit(flight);
             }
-            let session = &self.info.session;
-            let share = self.admission.share_of(&job.request, !session.lease_users.is_empty());
-            if !self.admission.has_room_for(&share) {
-                return queue.push_front(job);
-            }
-            if !is_cleanup && !job.take_turn() {
-                job.fail(Fault::Unsent);
-                continue;
-            }
-            // Older servers do not list a session's nodes when they end it, and so have no limit.
-            let verdict = match job.request.writes() {
-                writes @ [_, ..] if self.info.version >= ServerVersion::V3_6 => {
-                    lock(&session.ephemerals).reserve(writes, session.runtime.now())
-                }
-                _ => Verdict::Fits(Effect::default()),
-            };
-            match verdict {
-                Verdict::Fits(effect) => self.send(job, share, effect),
-                Verdict::Refused(fault) => job.fail(fault),
-                Verdict::Recount => {
-                    queue.push_front(job);
-                    self.is_recounting = true;
-                    let share = self.admission.share_of(&Request::Ephemerals, false);
-                    self.transmit(Request::Ephemerals, None, share, Effect::default());
-                }
+            if self.is_recounting {
+                self.send_now(Job::new(Priority::Cleanup, Request::Ephemerals, None, None).0);
+            } else if is_last {
+                break;
             }
         }
+        self.waited = self.waiting();
     }
 
-    fn send(&mut self, job: Job, share: Share, ephemerals: Effect) {
-        self.listeners.extend(job.request.watch().zip(job.listener));
-        self.transmit(job.request, Some(job.reply), share, ephemerals);
+    /// Adds the next job to `round` or fails it, unless it has to wait.
+    fn admit_one(&mut self, round: &mut Round<(Share, Effect)>) -> bool {
+        let has_company = !round.is_empty() || self.waiting() >= BUSY;
+        let Some(queue) = self.queues.iter_mut().find(|queue| !queue.is_empty()) else {
+            return false;
+        };
+        let Some(job) = queue.pop_front() else { return false };
+        if job.is_abandoned() {
+            job.fail(Fault::Unsent);
+            return true;
+        }
+        let session = &self.info.session;
+        let share = self.admission.share_of(&job.request, !session.lease_users.is_empty());
+        let lane = self.merger.lane(&job, share.expected_bytes);
+        let can_merge = matches!(lane, Lane::Writes | Lane::Reads(Some(_)));
+        if (can_merge && !has_company && self.in_flight.len() >= BUSY)
+            || !self.admission.has_room_for(&share)
+            || !self.merger.admits(round, &job, lane)
+        {
+            queue.push_front(job);
+            return false;
+        }
+        if !job.take_turn() {
+            job.fail(Fault::Unsent);
+            return true;
+        }
+        // Older servers do not list a session's nodes when they end it, and so have no limit.
+        let verdict = match job.request.writes() {
+            writes @ [_, ..] if self.info.version >= ServerVersion::V3_6 => {
+                lock(&session.ephemerals).reserve(writes, session.runtime.now())
+            }
+            _ => Verdict::Fits(Effect::default()),
+        };
+        match verdict {
+            Verdict::Fits(effect) => {
+                self.admission.admit(&share);
+                round.push(lane, job, (share, effect));
+            }
+            Verdict::Refused(fault) => job.fail(fault),
+            Verdict::Recount => {
+                queue.push_front(job);
+                self.is_recounting = true;
+            }
+        }
+        !self.is_recounting
     }
 
-    fn transmit(
-        &mut self,
-        request: Request,
-        reply: Option<oneshot::Sender<Answer<Response>>>,
-        share: Share,
-        ephemerals: Effect,
-    ) {
+    fn send_now(&mut self, job: Job) {
+        let share = self.admission.share_of(&job.request, false);
+        self.admission.admit(&share);
+        self.transmit(Flight {
+            request: job.request.clone(),
+            parts: vec![(job, (share, Effect::default()))],
+        });
+    }
+
+    fn transmit(&mut self, Flight { request, parts }: Flight<(Share, Effect)>) {
         let reach = match request {
             Request::Write(_) | Request::SetAcl(..) | Request::Multi(_) => Reach::Quorum,
             Request::Sync => Reach::Leader,
             _ => Reach::Server,
         };
-        self.admission.admit(&share);
-        let (sent, watch) = (self.now(), request.watch());
-        self.in_flight.push_back(InFlight {
-            reply,
-            sent,
-            reach,
-            watch,
-            share,
-            ephemerals,
-            is_heartbeat: false,
+        let parts = parts.into_iter().map(|(mut job, (share, effect))| {
+            self.listeners.extend(job.request.watch().zip(job.listener.take()));
+            (Some(job), share, effect)
         });
+        let (parts, sent) = (parts.collect(), self.now());
+        self.in_flight.push_back(InFlight { sent, reach, parts });
         self.raw.send(request);
     }
 
     /// Hands a reply to the oldest request, and says whether the connection is still of use.
     fn answer(&mut self, reply: Result<Response, Refusal>) -> bool {
-        let Some(request) = self.in_flight.pop_front() else { return false };
-        let (now, session) = (self.now(), &self.info.session);
-        let reply_bytes = reply.as_ref().ok().map(Response::size);
-        self.admission.complete(&request.share, reply_bytes, request.sent, now);
-        self.info.window.store(self.admission.window(), SeqCst);
+        let Some(InFlight { sent, reach, parts }) = self.in_flight.pop_front() else {
+            return false;
+        };
+        let now = self.now();
         if reply.as_ref().err().is_none_or(has_gone_the_whole_way) {
-            if request.reach >= Reach::Leader {
-                *lock(&self.info.synced_at) = request.sent;
+            if reach >= Reach::Leader {
+                *lock(&self.info.synced_at) = sent;
             }
-            if let Some(until) = self.proof.record(request.reach, request.sent, now) {
-                session.extend_lease(until);
+            if let Some(until) = self.proof.record(reach, sent, now) {
+                self.info.session.extend_lease(until);
                 self.admission.note_lease(until);
             }
         }
-        if let (Err(_), Some(watch)) = (&reply, request.watch) {
+        let is_heartbeat =
+            matches!(&parts[..], [(Some(job), ..)] if job.priority == Priority::Heartbeat);
+        let fault = reply.as_ref().err().map(|refusal| Fault::from(*refusal));
+        match fault {
+            Some(Fault::Interrupted) => self.info.hang_up(),
+            Some(Fault::Throttled) => *lock(&self.info.throttled_at) = Some(now),
+            _ if is_heartbeat => *lock(&self.info.round_trip) = now - sent,
+            _ => *lock(&self.info.answered_at) = Some(now),
+        }
+        let is_usable = !matches!(fault, Some(Fault::Interrupted));
+        let is_merged_write = parts.len() > 1 && reach == Reach::Quorum;
+        let (mut reads, mut outcomes, mut whole) =
+            (Vec::new().into_iter(), Vec::new().into_iter(), None);
+        match reply {
+            Err(refusal) if is_merged_write && is_usable => {
+                return self.roll_back(parts, refusal, sent);
+            }
+            Ok(Response::Outcomes(all)) if is_merged_write => {
+                self.merger.settle(None);
+                outcomes = all.into_iter();
+            }
+            Ok(Response::Reads(all)) if parts.len() > 1 => reads = all.into_iter(),
+            reply => whole = Some(reply),
+        }
+        for (job, share, effect) in parts {
+            let answer = match (&fault, whole.take(), reads.next(), &job) {
+                (Some(fault), ..) => Err(fault.clone()),
+                (_, Some(whole), ..) => whole.map_err(Fault::from),
+                (.., Some(read), _) => read.map_err(Fault::from),
+                (.., Some(job)) => Ok(response_to(&job.request, &mut outcomes)),
+                _ => Err(Fault::Unsent),
+            };
+            self.admission.complete(&share, answer.as_ref().ok().map(Response::size), sent, now);
+            job.into_iter()
+                .zip([(effect, answer)])
+                .for_each(|(job, (effect, answer))| self.deliver(job, effect, answer));
+        }
+        self.info.window.store(self.admission.window(), SeqCst);
+        is_usable
+    }
+
+    fn deliver(&mut self, job: Job, effect: Effect, answer: Answer<Response>) {
+        let session = &self.info.session;
+        if let (Err(_), Some(watch)) = (&answer, job.request.watch()) {
             self.listeners.remove(&watch);
             self.unwanted_watches.remove(&watch);
         }
-        let answer = reply.map_err(Fault::from);
         #[cfg(feature = "gzip")]
         let answer = match answer {
             Ok(response) if session.settings.compresses => {
@@ -287,25 +369,38 @@ impl ConnectionTask {
             }
             answer => answer,
         };
-        let is_usable = !matches!(answer, Err(Fault::Interrupted));
-        match answer {
-            Err(Fault::Interrupted) => self.info.hang_up(),
-            Err(Fault::Throttled) => *lock(&self.info.throttled_at) = Some(now),
-            _ if request.is_heartbeat => *lock(&self.info.round_trip) = now - request.sent,
-            _ => *lock(&self.info.answered_at) = Some(now),
+        if let Request::Ephemerals = job.request {
+            let paths =
+                if let Ok(Response::Names(paths)) = &answer { Some(&paths[..]) } else { None };
+            lock(&session.ephemerals).recount(paths, session.runtime.now());
+            self.is_recounting = false;
+        } else if !job.request.writes().is_empty() {
+            lock(&session.ephemerals).settle(effect, answer.as_ref());
         }
-        let mut ephemerals = lock(&session.ephemerals);
-        ephemerals.settle(request.ephemerals, answer.as_ref());
-        match (request.reply, answer) {
-            (Some(caller), answer) => drop(caller.send(answer)),
-            (None, answer) => {
-                let paths =
-                    if let Ok(Response::Names(paths)) = &answer { Some(&paths[..]) } else { None };
-                ephemerals.recount(paths, now);
-                self.is_recounting = false;
-            }
+        self.answered += usize::from(job.reply.send(answer).is_ok());
+    }
+
+    /// Queues again the writes of a merged transaction that was refused, and after them the reads that rested on it.
+    fn roll_back(
+        &mut self,
+        parts: Vec<(Option<Job>, Share, Effect)>,
+        refusal: Refusal,
+        sent: Instant,
+    ) -> bool {
+        let (mut again, now) = (VecDeque::new(), self.now());
+        for (job, share, effect) in parts {
+            self.admission.complete(&share, None, sent, now);
+            lock(&self.info.session.ephemerals).settle(effect, Err(&Fault::Unsent));
+            again.extend(job.map(|job| Job { was_rolled_back: true, ..job }));
         }
-        is_usable
+        let mut steps =
+            again.iter().flat_map(|job| job.request.writes().iter().map(|_| &job.request));
+        let number = self.merger.settle(refusal.step.and_then(|step| steps.nth(step)));
+        let later = self.in_flight.iter_mut().flat_map(|request| &mut request.parts);
+        again.extend(later.filter_map(|(job, ..)| job.take_if(|job| job.rests_on >= Some(number))));
+        again.append(&mut self.queues[AGAIN]);
+        self.queues[AGAIN] = again;
+        true
     }
 
     fn fire(&mut self, watch: WatchId, kind: EventKind, path: String) {
@@ -352,17 +447,16 @@ fn has_gone_the_whole_way(refusal: &Refusal) -> bool {
 impl Drop for ConnectionTask {
     fn drop(&mut self) {
         self.info.hang_up();
-        for request in self.in_flight.drain(..) {
-            lock(&self.info.session.ephemerals)
-                .settle(request.ephemerals, Err(&Fault::Interrupted));
+        for (_, _, effect) in self.in_flight.drain(..).flat_map(|request| request.parts) {
+            lock(&self.info.session.ephemerals).settle(effect, Err(&Fault::Interrupted));
         }
         self.commands.close();
         while let Ok(command) = self.commands.try_recv() {
-            if let Command::Send(_, job) = command {
-                self.normal_queue.push_back(job);
+            if let Command::Send(job) = command {
+                self.queues[NORMAL].push_back(job);
             }
         }
-        let unsent = self.cleanup_queue.drain(..).chain(self.normal_queue.drain(..));
+        let unsent = self.queues.iter_mut().flat_map(|queue| queue.drain(..));
         unsent.for_each(|job| job.fail(Fault::Unsent));
     }
 }

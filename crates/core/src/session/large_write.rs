@@ -29,21 +29,21 @@ pub(super) fn is_large(connection: &Connection, request: &Request) -> bool {
 }
 
 /// Carries out `job`, after all that was queued on `connection` before it.
-pub(super) async fn run(connection: Connection, priority: Priority, job: Job) {
+pub(super) async fn run(connection: Connection, job: Job) {
     if let Err(fault) = connection.sync(Priority::Normal).await {
         return job.fail(if matches!(fault, Fault::Interrupted) { Fault::Unsent } else { fault });
     }
     // One at a time, since the first may show that the others need no session.
     let _turn = connection.large_write_turn.lock().await;
-    if !connection.is_up() || (priority == Priority::Normal && job.is_abandoned()) {
+    if !connection.is_up() || job.is_abandoned() {
         return job.fail(Fault::Unsent);
     }
     if !is_large(&connection, &job.request) {
-        return connection.enqueue(priority, job);
+        return connection.enqueue(job);
     }
     // The server may allow this client no more connections.
     let Ok(mut session) = handshake::greet_for_upload(&connection).await else {
-        return connection.enqueue(priority, job);
+        return connection.enqueue(job);
     };
     let (runtime, size) = (&connection.session.runtime, job.request.size());
     let sent = runtime.now();

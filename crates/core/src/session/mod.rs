@@ -23,6 +23,7 @@ mod lease;
 mod lease_model;
 mod locals;
 mod lookups;
+mod merging;
 mod orphan;
 mod path_counts;
 mod problems;

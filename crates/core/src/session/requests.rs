@@ -67,11 +67,11 @@ impl Connection {
         listener: Option<Listener>,
         is_withdrawn: Option<IsWithdrawn>,
     ) -> PendingReply {
-        let (job, reply) = Job::new(request, listener, is_withdrawn);
+        let (job, reply) = Job::new(priority, request, listener, is_withdrawn);
         if large_write::is_large(self, &job.request) {
-            self.session.runtime.spawn(large_write::run(self.clone(), priority, job));
+            self.session.runtime.spawn(large_write::run(self.clone(), job));
         } else {
-            self.enqueue(priority, job);
+            self.enqueue(job);
         }
         reply
     }

@@ -10,6 +10,7 @@ mod curator;
 mod discovery;
 mod elections;
 mod locks;
+mod merging;
 mod queues;
 mod shards;
 mod sick;
@@ -89,6 +90,7 @@ const ALL: &[Entry] = &[
     Entry { name: "shards", create: |run| Arc::new(shards::Fleet::new(run)) },
     Entry { name: "worker-ids", create: |_| Arc::new(shards::Numbers::new()) },
     Entry { name: "queue", create: queues::any_kind },
+    Entry { name: "merging", create: |_| Arc::new(merging::Pipelines) },
 ];
 
 /// Those of the mode in which one worker is sick.
