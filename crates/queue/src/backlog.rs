@@ -61,6 +61,7 @@ pub(crate) struct Backlog {
     last_won: u64,
     /// When it last saw that a rival had removed an item.
     rival_ended_one_at: i64,
+    pub(crate) has_lost_last: bool,
 }
 
 impl Backlog {
@@ -116,9 +117,13 @@ impl Backlog {
         self.next_retry(head_start).into_iter().chain(first.map(|key| key.rank)).min()
     }
 
+    /// A handle that is failing turns to retries only when it has nothing else.
     pub(crate) fn advance(&mut self, now: i64, head_start: i64) {
         self.now = now;
-        while self.next_retry(head_start).is_some_and(|due| due <= now) {
+        let is_last_resort = head_start > 0 && !self.is_strict;
+        while self.next_retry(head_start).is_some_and(|due| due <= now)
+            && !(is_last_resort && self.has_free())
+        {
             self.free.extend(self.retries.pop_first().and_then(|(_, key)| self.waiting.take(&key)));
         }
     }
@@ -191,7 +196,8 @@ impl Backlog {
 
     pub(crate) fn settle(&mut self, key: Key, state: ItemState) {
         self.picked.remove(&key);
-        if !matches!(state, ItemState::Missing | ItemState::Taken) {
+        self.has_lost_last = matches!(state, ItemState::Missing | ItemState::Taken);
+        if !self.has_lost_last {
             self.last_won = key.sequence;
         } else if state == ItemState::Taken
             || !self.is_in_own_run(&key)

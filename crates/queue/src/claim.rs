@@ -5,15 +5,15 @@
 //!
 //! - It raises the claim to version 1. One that Java or an earlier release makes stays at 0.
 //! - It *opens* the item's note, and so raises that node's version, as every later claim of ours will.
-//! - It checks the folder's [`Stamp`], under which the item's name means the item that is read.
+//! - It checks the folder's [stamp](zk_recipes_core::internal::Stamp), under which the item's name means the item that is read.
 //!
 //! The hold's commits check all three. A note goes only with its item. A failure closes it and a release restores it, so
 //! one that is open when the next consumer comes shows a delivery that got no answer.
 
 use std::error::Error as _;
 
-use futures_util::future::join;
-use zk_recipes_core::internal::{Stamp, Unexpanded};
+use futures_util::future::{OptionFuture, join};
+use zk_recipes_core::internal::Unexpanded;
 use zk_recipes_core::recipe::{self, HoldOptions, Instant, OwnedNode, Scope, Session, unless};
 use zk_recipes_core::{Client, Error, ErrorKind, Guard, Node, Result, Transaction};
 
@@ -38,64 +38,33 @@ pub(crate) struct Claim {
 
 impl Claim {
     /// Gives `None` if the item cannot be had now.
-    pub(crate) async fn make(
-        session: Session,
-        mut pick: Pick,
-        stamp: Stamp,
-    ) -> Result<Option<Self>> {
-        let (client, [item, claim, note]) = (session.client(), &pick.paths());
-        let read = || read_item(client, item, pick.engine.settings.layout);
-        // Most items are new, at version 0 and with no note. The first try assumes that, and travels with the read.
-        let (mut made, mut contents) = join(create(&session, &pick, &stamp, 0, None), read()).await;
-        let mut old_note = None;
-        if let (Err(error), Ok(Some(contents))) = (&made, &mut contents)
-            && matches!(error.kind(), ErrorKind::BadVersion | ErrorKind::NodeExists)
-        {
-            old_note = match read_note(client, note, contents).await {
-                Ok(note) => note,
-                Err(error) => return pick.note_refusal(&stamp, item, Some(error)),
-            };
-            let now = wall_millis(client);
-            if let Some(due) =
-                contents.due(now, pick.engine.settings.longest_pause).filter(|due| *due > now)
-            {
-                pick.state = ItemState::FreeAt(due);
+    pub(crate) async fn make(session: Session, mut pick: Pick) -> Result<Option<Self>> {
+        let error = match claim(&session, &pick).await {
+            Ok(Ok((guard, contents, undo))) => {
+                pick.claimed_on = Some(session);
+                let since = recipe::now(&pick.engine.client);
+                return Ok(Some(Self { guard, pick, contents, since, undo }));
+            }
+            Ok(Err(state)) => {
+                pick.state = state;
                 return Ok(None);
             }
-            let open = old_note.as_ref().map(|old| (old.stat.version, contents.open_note()));
-            made = create(&session, &pick, &stamp, contents.node.stat.version, open).await;
-        }
-        let mut node = match made {
-            Ok(Some(node)) => node,
-            refused => return pick.note_refusal(&stamp, item, contents.and(refused).err()),
+            Err(error) => error,
         };
-        if let Ok(None) = contents {
-            // After a lost reply the read may have come before the claim, and from a server that lagged.
-            contents = read().await;
-        }
-
-        let version = old_note.as_ref().map_or(0, |old| old.stat.version.wrapping_add(1));
-        let before = old_note.filter(|old| matches!(&contents, Ok(Some(it)) if it.owns(old)));
-        let before = before.map_or_else(Note::blank, |old| old.value.into());
-        let undo = stamp
-            .check()
-            .check_version(claim, 1)
-            .set_if_version(note, before, version)
-            .idempotent();
-        let options =
-            stamp.fence(HoldOptions::new("queue")).fenced_by(claim, 1).fenced_by(note, version);
-        match node.prepare_hold().await.and(contents) {
-            Ok(Some(contents)) => {
-                let (guard, since) = (Guard::confirm([node], options).await?, recipe::now(client));
-                pick.claimed_on = Some(session.clone());
-                Ok(Some(Self { guard, pick, contents, since, undo }))
+        match (error.kind(), error.path() == pick.paths()[0]) {
+            (ErrorKind::Conflict, _) => pick.state = ItemState::Taken,
+            (ErrorKind::NoNode, true) => pick.state = ItemState::Missing,
+            (ErrorKind::BadVersion, true) | (ErrorKind::NodeExists, _) => {}
+            (ErrorKind::BadVersion | ErrorKind::NoNode | ErrorKind::OutcomeUnknown, _) => {
+                pick.stamp.outdate()
             }
-            failed => {
-                // A consumer that cannot hold items must not use up their tries.
-                _ = client.commit(undo).await;
-                pick.note_refusal(&stamp, item, failed.err())
+            (ErrorKind::TooLarge | ErrorKind::NotAuthorized, _) => {
+                pick.state = ItemState::FreeAt(wall_millis(session.client()) + PASS_OVER_MILLIS);
+                return Err(error);
             }
+            _ => return Err(error),
         }
+        Ok(None)
     }
 
     /// Gives the item back, without counting this delivery.
@@ -114,48 +83,57 @@ impl Claim {
     }
 }
 
-impl Pick {
-    /// With no `error`, a rival has the item.
-    fn note_refusal<T>(
-        mut self,
-        stamp: &Stamp,
-        item: &str,
-        error: Option<Error>,
-    ) -> Result<Option<T>> {
-        use ErrorKind::{
-            BadVersion, Conflict, NoNode, NodeExists, NotAuthorized, OutcomeUnknown, TooLarge,
-        };
-        self.state = match error.as_ref().map(|it| (it.kind(), it.path() == item)) {
-            None | Some((Conflict, _)) => ItemState::Taken,
-            Some((NoNode, true)) => ItemState::Missing,
-            Some((BadVersion, true) | (NodeExists, _)) => ItemState::Free,
-            Some((BadVersion | NoNode | OutcomeUnknown, _)) => {
-                stamp.outdate();
-                ItemState::Free
+type Won = (Guard, Contents, Transaction);
+
+async fn claim(session: &Session, pick: &Pick) -> Result<Result<Won, ItemState>> {
+    let (client, settings, [item, claim, note]) =
+        (session.client(), &pick.engine.settings, &pick.paths());
+    // Most items are new, at version 0 and with no note. The first try assumes that, and travels with the read.
+    let first = OptionFuture::from((!pick.has_note).then(|| create(session, pick, 0, None)));
+    let (first, mut contents) = join(first, read_item(client, item, settings.layout)).await;
+    let is_not_new =
+        |it: &Error| matches!(it.kind(), ErrorKind::BadVersion | ErrorKind::NodeExists);
+    let (mut version, mut before) = (0, Note::blank());
+    let made = match first {
+        Some(made) if !made.as_ref().is_err_and(is_not_new) => made?,
+        _ => {
+            let contents = contents.as_mut().map_err(|error| error.clone())?;
+            let (old, now) = (read_note(client, note, contents).await?, wall_millis(client));
+            if let Some(due) = contents.due(now, settings.longest_pause).filter(|it| *it > now) {
+                return Ok(Err(ItemState::FreeAt(due)));
             }
-            Some((kind, _)) => {
-                if matches!(kind, TooLarge | NotAuthorized) {
-                    self.state =
-                        ItemState::FreeAt(wall_millis(&self.engine.client) + PASS_OVER_MILLIS);
-                }
-                return error.map_or(Ok(None), Err);
-            }
-        };
-        Ok(None)
+            let open = old.as_ref().map(|old| (old.stat.version, contents.open_note()));
+            version = open.as_ref().map_or(0, |(version, _)| version.wrapping_add(1));
+            before = old.filter(|old| contents.owns(old)).map_or(before, |old| old.value.into());
+            create(session, pick, contents.node.stat.version, open).await?
+        }
+    };
+    let Some(mut node) = made else { return Ok(Err(ItemState::Taken)) };
+    if contents.is_err() {
+        // After a lost reply the read may have come before the claim, and from a server that lagged.
+        contents = read_item(client, item, settings.layout).await;
     }
+    let undo = pick.stamp.check().check_version(claim, 1).set_if_version(note, before, version);
+    let contents = node.prepare_hold().await.and(contents);
+    if contents.is_err() {
+        // A consumer that cannot hold items must not use up their tries.
+        _ = client.commit(undo.clone().idempotent()).await;
+    }
+    let options = HoldOptions::new("queue").fenced_by(claim, 1).fenced_by(note, version);
+    let (contents, guard) = (contents?, Guard::confirm([node], pick.stamp.fence(options)).await?);
+    Ok(Ok((guard, contents, undo.idempotent())))
 }
 
 /// Claims the item at `version`. If it has a note, `open` has that node's version and the data to open it with.
 async fn create(
     session: &Session,
     pick: &Pick,
-    stamp: &Stamp,
     version: i32,
     open: Option<(i32, Vec<u8>)>,
 ) -> Result<Option<OwnedNode>> {
     let (client, [item, claim, note]) = (session.client(), &pick.paths());
     let send = async |identity: &str| {
-        let steps = stamp.check().check_version(item, version).set(claim, identity);
+        let steps = pick.stamp.check().check_version(item, version).set(claim, identity);
         let steps = open
             .iter()
             .fold(steps, |steps, (version, data)| steps.set_if_version(note, data, *version));
@@ -181,16 +159,11 @@ pub(crate) async fn read_item(
     client: &Client<impl Scope>,
     path: &str,
     layout: Layout,
-) -> Result<Option<Contents>> {
-    match unless(ErrorKind::NoNode, client.get(path).await) {
-        Ok(node) => Ok(node.map(|node| Contents::of(node, layout))),
-        Err(error) => match error.source().and_then(|source| source.downcast_ref()) {
-            Some(Unexpanded(node)) => {
-                Ok(Some(Contents::flawed(node.clone(), "its gzip is damaged")))
-            }
-            None => Err(error),
-        },
-    }
+) -> Result<Contents> {
+    client.get(path).await.map(|node| Contents::of(node, layout)).or_else(|error| {
+        let damaged = error.source().and_then(|source| source.downcast_ref::<Unexpanded>());
+        damaged.map(|it| Contents::flawed(it.0.clone(), "its gzip is damaged")).ok_or(error)
+    })
 }
 
 /// Gives the node of an item's note, and takes what it says into `contents`.

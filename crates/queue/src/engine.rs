@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
-use zk_recipes_core::internal::{Capacity, lock};
+use zk_recipes_core::internal::{Capacity, Stamp, lock};
 use zk_recipes_core::recipe::{self, Session};
 use zk_recipes_core::{Client, Result, Transaction};
 
@@ -38,6 +38,9 @@ pub(crate) struct Shared {
 pub(crate) struct Pick {
     pub(crate) engine: Arc<Engine>,
     pub(crate) key: Key,
+    pub(crate) stamp: Stamp,
+    /// Whether it is known to have a note.
+    pub(crate) has_note: bool,
     pub(crate) state: ItemState,
     /// The session of a claim that Java consumers may have run into.
     pub(crate) claimed_on: Option<Session>,

@@ -45,8 +45,9 @@
 //!   its place, lets others pass, and comes back after a growing pause. After its last try it goes to
 //!   [the dead letters](Queue::dead_letters) with the reason, as does one that does not decode. Stopping or
 //!   dropping a [`Consumer`] or a take costs nothing, nor does [`Delivery::release`].
-//! - **A consumer that fails item after item slows down,** to one take a second. It leaves the retries to others
-//!   for as long as it has been failing, up to the [longest pause](Queue::retry_pause). One success ends that.
+//! - **A consumer that fails item after item slows down,** to four takes a second, until one succeeds. It prefers new
+//!   items, and leaves retries to others for as long as it has been failing, up to the [longest pause](Queue::retry_pause).
+//!   With the defaults, an item's tries last for an outage of two minutes or so.
 //! - **Idle consumers send nothing.**
 //!
 //! # Order

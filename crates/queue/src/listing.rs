@@ -29,6 +29,8 @@ pub(crate) struct Listings {
     complete_at: Instant,
     claims_listed_at: Instant,
     stamp: Option<Stamp>,
+    /// The items that had a note at the last listing. `None` while the backlog has not taken that listing in.
+    noted: Option<BTreeSet<String>>,
 }
 
 /// What one taker works with.
@@ -57,11 +59,11 @@ impl Listings {
     pub(crate) fn new(settings: &Settings) -> Self {
         let (items, claims) = (Children::new(&settings.path), Children::new(&settings.lock_path));
         let (complete_at, claims_listed_at) = Default::default();
-        Self { items, claims, complete_at, claims_listed_at, stamp: None }
+        Self { items, claims, complete_at, claims_listed_at, stamp: None, noted: None }
     }
 
-    /// Picks an item if one is free, and gives the stamp under which to claim it.
-    pub(crate) async fn pick(&mut self, search: &Search<'_>) -> Result<Option<(Key, Stamp)>> {
+    /// Picks an item if one is free. It also gives the stamp to claim it under, and whether it is known to have a note.
+    pub(crate) async fn pick(&mut self, search: &Search<'_>) -> Result<Option<(Key, Stamp, bool)>> {
         let Search { session, settings, backlog, .. } = search;
         let mut must_be_complete = settings.layout.lets_items_overtake();
         loop {
@@ -70,19 +72,22 @@ impl Listings {
                 self.items.catch_up(session).await?;
                 self.complete_at = now;
             }
-            lock(backlog).advance(wall_millis(session.client()), search.head_start());
             let changes = self.items.changes(session, lock(backlog).repeated_names())?;
             changes.iter().for_each(|change| lock(backlog).apply(change));
+            let is_out = !lock(backlog).has_free() && self.items.is_outdated();
+            let is_stale = is_out || !self.items.is_listed() || self.noted.is_none();
             let stamp = match self.stamp.clone().filter(Stamp::is_current) {
-                Some(stamp) if self.items.is_listed() && !lock(backlog).needs_listing() => stamp,
+                Some(stamp) if !is_stale && !lock(backlog).needs_listing() => stamp,
                 stamp => self.list(search, stamp).await?,
             };
+            lock(backlog).advance(wall_millis(session.client()), search.head_start());
             let is_time = now - self.claims_listed_at >= CLAIMS_EVERY && lock(backlog).has_free();
             if lock(backlog).has_lost() || (is_time && self.have_rivals_changed(search)) {
                 self.list_claims(search).await?;
             }
             if let Some(key) = lock(backlog).pick() {
-                return Ok(Some((key, stamp)));
+                let has_note = self.noted.as_ref().is_some_and(|it| it.contains(&*key.name));
+                return Ok(Some((key, stamp, has_note)));
             }
             if search.needs_changes() && self.items.is_outdated() {
                 self.items.forget();
@@ -98,11 +103,9 @@ impl Listings {
     pub(crate) async fn changed(&mut self, search: &Search<'_>) {
         let Search { session, backlog, .. } = search;
         let has_rivals = lock(backlog).has_rivals();
-        let timer = lock(backlog)
-            .next_due(search.head_start())
-            .map(|due| due.saturating_sub(wall_millis(session.client())));
-        let timer = timer
-            .map(|it| Duration::from_millis(it.clamp(0, LONGEST_SLEEP_MILLIS).cast_unsigned()));
+        let due = lock(backlog).next_due(search.head_start());
+        let left = due.map(|due| due.saturating_sub(wall_millis(session.client())));
+        let timer = left.map(|it| Duration::from_millis(it.clamp(0, LONGEST_SLEEP_MILLIS) as u64));
         tokio::select! {
             biased;
             Some(()) = OptionFuture::from(timer.map(|it| recipe::sleep(session.client(), it))) => {}
@@ -118,28 +121,26 @@ impl Listings {
 
     async fn list(&mut self, search: &Search<'_>, stamp: Option<Stamp>) -> Result<Stamp> {
         let (Search { session, settings, backlog, .. }, client) = (search, search.session.client());
-        self.items.forget();
+        self.noted = None;
         let is_same_folder = stamp.is_some();
         let stamp = match stamp {
             Some(stamp) => stamp,
             None => {
                 ensure(client, &settings.notes()).await?;
-                self.stamp
-                    .insert(Stamp::read(client, &settings.path, &settings.lock_path).await?)
-                    .clone()
+                let stamp = Stamp::read(client, &settings.path, &settings.lock_path).await?;
+                self.stamp.insert(stamp).clone()
             }
         };
         let notes = async { unless(ErrorKind::NoNode, client.children(settings.notes()).await) };
-        // Until the backlog has taken it in, a taker that gives up must not leave it counted as listed.
-        let (listed_at, stamped) = (recipe::now(client), self.stamp.take());
+        let listed_at = recipe::now(client);
         let (notes, claimed, names) =
             try_join3(notes, self.claims.list(session), self.items.list(session)).await?;
         lock(backlog).list_items(&names, is_same_folder);
         lock(backlog).list_claims(&claimed);
-        (self.stamp, self.complete_at, self.claims_listed_at) = (stamped, listed_at, listed_at);
+        (self.complete_at, self.claims_listed_at) = (listed_at, listed_at);
 
         // A Java consumer leaves the note of an item that it removes. If this fails, the next listing tries again.
-        let mut orphans = BTreeSet::from_iter(notes.unwrap_or_default());
+        let mut orphans = self.noted.insert(notes.into_iter().flatten().collect()).clone();
         names.iter().for_each(|name| _ = orphans.remove(name));
         let remove = async |name: &String| {
             // The two listings need not have been served in order.

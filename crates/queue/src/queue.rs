@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use scopeguard::ScopeGuard;
-use zk_recipes_core::recipe::{unless_unreachable, wall_clock, within};
+use zk_recipes_core::recipe::{unless, unless_unreachable, wall_clock, within};
 use zk_recipes_core::{Bytes, Client, Decode, Encode, Error, ErrorKind, Result};
 
 use crate::claim::Claim;
@@ -67,17 +67,14 @@ impl<T, K: Kind> Queue<T, K> {
     /// another lock path fails each call with [`InvalidInput`](ErrorKind::InvalidInput).
     #[must_use]
     pub fn lock_path(self, path: impl AsRef<str>) -> Self {
-        let is_shared =
-            Arc::strong_count(&self.engine) > 1 || Arc::strong_count(&self.engine.shared) > 1;
-        let (mut settings, path) = (self.engine.settings.clone(), path.as_ref());
-        settings.has_lock_path_conflict |= is_shared && settings.lock_path != path;
-        settings.lock_path = path.to_owned();
-        if is_shared {
-            self.with(|old| *old = settings)
-        } else {
+        let mut settings = self.engine.settings.clone();
+        let old = std::mem::replace(&mut settings.lock_path, path.as_ref().to_owned());
+        if Arc::strong_count(&self.engine) == 1 && Arc::strong_count(&self.engine.shared) == 1 {
             // What it may have learnt of the claims at the old path no longer applies.
-            Self::of(&self.engine.client, settings)
+            return Self::of(&self.engine.client, settings);
         }
+        settings.has_lock_path_conflict |= settings.lock_path != old;
+        self.with(|it| *it = settings)
     }
 
     /// Where failed items end up. The default is `<path>-dead`.
@@ -171,14 +168,17 @@ impl<T: Decode, K: Kind> Queue<T, K> {
         self.wait_for_next().await.map(delivery)
     }
 
-    /// Like [`take`](Self::take), but fails after `limit`: with [`Timeout`](ErrorKind::Timeout), or with
-    /// [`Unavailable`](ErrorKind::Unavailable) if ZooKeeper does not answer. With zero, it tries once.
+    /// Like [`take`](Self::take), but after `limit` makes one last try, so even a short limit gets a free item. It then
+    /// fails with [`Timeout`](ErrorKind::Timeout), or [`Unavailable`](ErrorKind::Unavailable) if no server answers.
     pub async fn take_timeout(&self, limit: Duration) -> Result<Delivery<T>> {
+        let (client, path) = (&self.engine.client, self.path());
         if !limit.is_zero() {
-            return within(&self.engine.client, limit, "take", self.path(), self.take()).await;
+            let taken = within(client, limit, "take", path, self.take()).await;
+            if let Some(delivery) = unless(ErrorKind::Timeout, taken)? {
+                return Ok(delivery);
+            }
         }
-        let none =
-            || Error::new(ErrorKind::Timeout, "take", self.path()).because("no item is free");
+        let none = || Error::new(ErrorKind::Timeout, "take", path).because("no item is free");
         self.try_take().await?.ok_or_else(none)
     }
 
@@ -186,9 +186,8 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// [`Unavailable`](ErrorKind::Unavailable) if no server answers.
     #[doc(alias = "poll")]
     pub async fn try_take(&self) -> Result<Option<Delivery<T>>> {
-        unless_unreachable(&self.engine.client, "take", self.path(), self.next(false))
-            .await
-            .map(|it| it.map(delivery))
+        let next = unless_unreachable(&self.engine.client, "take", self.path(), self.next(false));
+        Ok(next.await?.map(delivery))
     }
 
     /// Waits for an item, and removes it before giving its value: delivery at most once. The item is

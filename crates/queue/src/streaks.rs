@@ -10,7 +10,7 @@ use crate::layout::Key;
 const LEAST_HEAD_START: Duration = Duration::from_millis(100);
 /// A handle that fails everything waits this share of the time that it has done so before each take.
 const SHARE_PER_TAKE: u32 = 16;
-const LONGEST_PAUSE_PER_TAKE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE_PER_TAKE: Duration = Duration::from_millis(250);
 /// This many vanished items show a consumer that ignores claims, unless `SOUND_ACKS` lie between two of them.
 const VANISHINGS: u32 = 3;
 const SOUND_ACKS: u32 = 100;

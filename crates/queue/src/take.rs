@@ -5,10 +5,11 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join;
 use scopeguard::{ScopeGuard, guard};
-use zk_recipes_core::internal::{Stamp, lock};
+use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{self, IfTaken, Session};
 use zk_recipes_core::{Error, ErrorKind, Result};
 
@@ -16,6 +17,8 @@ use crate::backlog::ItemState;
 use crate::claim::Claim;
 use crate::engine::{Engine, Pick, Shared};
 use crate::listing::Search;
+
+const HANG_BACK: Duration = Duration::from_millis(20);
 
 /// A claim that costs its item nothing if it is dropped.
 pub(crate) type Uncounted = ScopeGuard<Claim, fn(Claim)>;
@@ -53,8 +56,8 @@ impl Engine {
         let (Self { settings, shared, .. }, began) = (&*self, recipe::now(&self.client));
         let Shared { backlog, streaks, .. } = &**shared;
         let mut search = Search { session: &session, settings, backlog, streaks, began, may_wait };
-        while let Some((pick, stamp)) = self.pick(&search).await? {
-            let task = recipe::spawn(&self.client, Claim::make(session.clone(), pick, stamp));
+        while let Some(pick) = self.pick(&search).await? {
+            let task = recipe::spawn(&self.client, Claim::make(session.clone(), pick));
             let mut task = guard(task, |task| {
                 self.client.release_in_background(async {
                     if let Ok(Ok(Some(claim))) = task.await {
@@ -74,10 +77,10 @@ impl Engine {
         Ok(None)
     }
 
-    async fn pick(self: &Arc<Self>, search: &Search<'_>) -> Result<Option<(Pick, Stamp)>> {
+    async fn pick(self: &Arc<Self>, search: &Search<'_>) -> Result<Option<Pick>> {
         let Shared { waiting_takers, listings, changed, streaks, .. } = &*self.shared;
         let _first = if search.may_wait { Some(waiting_takers.lock().await) } else { None };
-        let (key, stamp) = loop {
+        let (key, stamp, has_note) = loop {
             // An item that is being given back may be the next in order.
             self.client.finish_releases().await;
             // A taker keeps the listings while it waits, and lets go when one that may not wait asks for them.
@@ -93,12 +96,18 @@ impl Engine {
                     () = listings.changed(search) => {}
                 },
             }
+            drop(listings);
+            // A put wakes every idle consumer, so those that lost the last race let the winner go first.
+            if lock(search.backlog).has_lost_last {
+                recipe::backoff(&self.client, HANG_BACK, HANG_BACK).pause().await;
+            }
         };
-        let pick = Pick { engine: Arc::clone(self), key, state: ItemState::Free, claimed_on: None };
+        let (engine, state) = (Arc::clone(self), ItemState::Free);
+        let pick = Pick { engine, key, stamp, has_note, state, claimed_on: None };
         let pause = lock(streaks).pause(self.settings.longest_pause);
         if search.may_wait && !pause.is_zero() {
             recipe::sleep(&self.client, pause).await;
         }
-        Ok(Some((pick, stamp)))
+        Ok(Some(pick))
     }
 }

@@ -22,10 +22,8 @@ impl Engine {
 
     async fn read<T: Decode>(&self, name: &str) -> Result<Option<(Item<T>, Contents)>> {
         let Self { client, settings, .. } = self;
-        let Some(mut contents) = read_item(client, &settings.item(name), settings.layout).await?
-        else {
-            return Ok(None);
-        };
+        let read = read_item(client, &settings.item(name), settings.layout).await;
+        let Some(mut contents) = unless(ErrorKind::NoNode, read)? else { return Ok(None) };
         read_note(client, &settings.note(name), &mut contents).await?;
         Ok(Item::decode(settings, name, &contents)?.map(|item| (item, contents)))
     }
@@ -44,23 +42,18 @@ impl Engine {
     pub(crate) async fn pop_without_claim<T: Decode>(&self) -> Result<Option<T>> {
         let Self { client, settings, .. } = self;
         let now = wall_millis(client);
-        let is_held =
-            async |name| Ok::<_, Error>(client.exists(settings.claim(name)).await?.is_some());
         client.finish_releases().await;
         let keys = self.keys().await?;
         for Key { name, .. } in keys.iter().take(if settings.is_strict { 1 } else { usize::MAX }) {
-            let is_free = settings.layout.due(name) <= Some(now) && !is_held(name).await?;
-            if is_free
+            if settings.layout.due(name) <= Some(now)
+                && client.exists(settings.claim(name)).await?.is_none()
                 && let Some((item, contents)) =
                     unless(ErrorKind::BadData, self.read(name).await)?.flatten()
                 && contents.due(now, settings.longest_pause) <= Some(now)
             {
-                let removed = client
-                    .commit(contents.remove_first(Transaction::new(), &settings.item(name)))
-                    .await;
-                let removed =
-                    unless(ErrorKind::NoNode, unless(ErrorKind::BadVersion, removed))?.flatten();
-                if removed.is_some() {
+                let steps = contents.remove_first(Transaction::new(), &settings.item(name));
+                let removed = unless(ErrorKind::BadVersion, client.commit(steps).await);
+                if let Some(Some(_)) = unless(ErrorKind::NoNode, removed)? {
                     return Ok(Some(item.value));
                 }
             }

@@ -206,7 +206,11 @@ impl Capacity {
                 return node.remove().await.map(|()| None);
             }
             pauses.pause().await;
-            (room, _) = count().await?;
+            // While the folder itself is too full, the list of reservations can be spared.
+            let length = ensure(client, &self.folder).await?.num_children;
+            if usize::try_from(length).is_ok_and(|length| length + children <= self.most) {
+                (room, _) = count().await?;
+            }
         }
         Ok(Some(node))
     }

@@ -253,3 +253,42 @@ async fn idle_handlers_take_no_tasks_and_are_not_woken() -> Result<()> {
     assert!(many.0 < 2 * few.0 && many.1 < 100, "polls and tasks: {few:?} and {many:?}");
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_of_less_than_a_round_trip_still_gets_a_free_item() -> Result<()> {
+    let sim = Simulation::start()?;
+    let worker = sim.process("worker");
+    let queue = Queue::<String>::new(&worker.connect().await?, "/jobs").max_tries(1);
+    queue.put_all(["a", "b", "c"]).await?;
+    worker.link().delay(SECOND / 100);
+    for (millis, value) in [(5, "a"), (15, "b"), (45, "c")] {
+        let delivery = queue.take_timeout(SECOND * millis / 1000).await?;
+        assert_eq!(delivery.value(), value);
+        delivery.ack().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_paused_items_nor_idle_rivals_cost_a_write_each() -> Result<()> {
+    let sim = Simulation::start()?;
+    let queue = Queue::<String>::new(&sim.process("producer").connect().await?, "/jobs");
+    let queue = queue.retry_pause(3600 * SECOND, 3600 * SECOND);
+    queue.put_all(vec![""; 50]).await?;
+    while let Some(delivery) = queue.try_take().await? {
+        delivery.fail("later").await?;
+    }
+    let workers = Vec::from_iter((0..20).map(|_| sim.process("worker")));
+    for worker in &workers {
+        let consumer = Queue::<String>::new(&worker.connect().await?, "/jobs").consumer();
+        worker.spawn(consumer.run(async |_, _| {}));
+    }
+    for _ in 0..20 {
+        sleep(SECOND / 2).await;
+        queue.put("").await?;
+    }
+    sleep(SECOND).await;
+    let writes: u64 = workers.iter().map(|it| it.traffic().writes).sum();
+    assert!(queue.len().await? == 50 && writes < 200, "{writes} writes");
+    Ok(())
+}

@@ -198,3 +198,24 @@ async fn an_item_that_makes_its_decoder_panic_dies() -> Result<()> {
     assert_eq!(jobs(&client).dead_letters().pop().await?, "poison");
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn good_items_behind_many_poison_ones_wait_for_one_try_of_each() -> Result<()> {
+    let sim = Simulation::start()?;
+    let queue = jobs(&sim.process("worker").connect().await?);
+    queue.put_all(vec!["poison"; 400]).await?;
+    let (failures, good) = (AtomicUsize::new(0), tokio::sync::Notify::new());
+    let consumer = queue.consumer().run_until(good.notified(), async |item, _| {
+        if item.value == "good" {
+            good.notify_one();
+            return Ok(());
+        }
+        if failures.fetch_add(1, SeqCst) == 100 {
+            queue.put("good").await.unwrap();
+        }
+        Err("poison")
+    });
+    timeout(110 * SECOND, consumer).await??;
+    assert_eq!(failures.into_inner(), 400);
+    Ok(())
+}
