@@ -38,13 +38,13 @@ impl OwnedNode {
     ) -> Result<Option<Self>> {
         let path = session.client().config().relative(&made.path);
         let czxid = match made.czxid {
-            // A create that was merged with others has no stat, and these reads can be merged too.
-            None => match session.client().get(path).await {
-                Ok(node) => Some(node.stat),
-                Err(_) => session.client().exists(path).await?,
+            None => {
+                let full = &made.path;
+                let read =
+                    |connection: Connection| async move { connection.stat_of_new(full).await };
+                let stat = session.attempts("create", path).read(read).await?;
+                stat.filter(|it| it.ephemeral_owner == session.id().0).map(|it| it.czxid)
             }
-            .filter(|it| it.ephemeral_owner == session.id().0)
-            .map(|it| it.czxid),
             known => known,
         };
         Ok(czxid.map(|czxid| Self {

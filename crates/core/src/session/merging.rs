@@ -31,7 +31,7 @@ const LARGEST_TRANSACTION: usize = 64 << 10;
 const COST_OF_A_REQUEST: Duration = Duration::from_micros(50);
 /// Merged creates and deletes can cost their callers a round trip. So it takes this many, or on a slow link as many as
 /// would cost the server that long, up to the second number.
-const WORTH_A_ROUND_TRIP: (usize, usize) = (8, 32);
+const WORTH_A_ROUND_TRIP: (usize, usize) = (8, MOST_MERGED);
 /// After a refusal, so many writes of that kind go alone. Each further one doubles that, up to the second number.
 const ALONE_AFTER_REFUSAL: (u32, u32) = (64, 4096);
 

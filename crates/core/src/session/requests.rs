@@ -88,6 +88,15 @@ impl Connection {
         expect!(self.call(Request::Exists(path.to_owned(), None)).await?, Response::Stat(stat) => stat)
     }
 
+    /// The stat of a node that was just made. It goes ahead of new work, and is a `get` since those can be merged.
+    pub(crate) async fn stat_of_new(&self, path: &str) -> Answer<Option<Stat>> {
+        match self.send(Priority::Cleanup, Request::Get(path.to_owned(), None)).await {
+            Ok(response) => expect!(response, Response::Node(node) => Some(node.stat)),
+            Err(Fault::Refused(_)) => self.exists(path).await,
+            Err(fault) => Err(fault),
+        }
+    }
+
     pub(crate) async fn children(&self, path: &str) -> Answer<Vec<String>> {
         let request = Request::Children(path.to_owned(), None);
         expect!(self.call(request).await?, Response::Names(names) => names)
