@@ -1,6 +1,8 @@
 //! Reads of a size that nobody knows in advance. One reply cannot be split or paced, so a long listing
 //! goes on the session for watches, where it cannot hold up a heartbeat.
 
+use std::collections::HashMap;
+
 use super::{Attempts, Client, Scope, read_all};
 use crate::session::{Answer, Connection, Fault, Priority};
 use crate::transport::{Read, Response};
@@ -10,6 +12,39 @@ use crate::types::{ErrorKind, Node, Result, path, unless};
 const MANY_CHILDREN: i32 = 1000;
 
 impl<S: Scope> Client<S> {
+    /// What [`get`](Self::get) would give for each of `paths`, in their order. It takes a few requests however many
+    /// there are, and the nodes are not read at one moment.
+    ///
+    /// # Errors
+    ///
+    /// Only what concerns them all, such as [`Unavailable`](ErrorKind::Unavailable), or a path that is not valid.
+    pub async fn get_many(
+        &self,
+        paths: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<Result<Node>>> {
+        let config = self.config();
+        let resolved = paths.into_iter().map(|path| config.resolve("get", path.as_ref()));
+        let paths = &resolved.collect::<Result<Vec<_>>>()?;
+        let read = |connection: Connection| async move {
+            if let Some(watches) = self.shared.watches.get() {
+                watches.sync_main(&connection).await?;
+            }
+            let mut nodes = HashMap::with_capacity(paths.len());
+            let note = |path: String, read: Result<Response>| match read {
+                Ok(Response::Node(node)) => _ = nodes.insert(path, Ok(node)),
+                Ok(_) => {}
+                Err(error) => {
+                    _ = nodes.insert(path.clone(), Err(error.during("get", config.relative(&path))))
+                }
+            };
+            read_all(config, &connection, Read::Data, paths.clone(), note).await?;
+            let unread =
+                || Fault::explained(ErrorKind::Refused, "its reply does not fit the request");
+            paths.iter().map(|path| nodes.get(path).cloned().ok_or_else(unread)).collect()
+        };
+        Attempts::new(self, "get", "").read(read).await
+    }
+
     /// The names and nodes of those children of `path` that `keep` chooses by name, in the order of their
     /// names. It takes a few requests however many there are, and cannot delay the client's locks.
     ///

@@ -71,6 +71,10 @@ impl Admission {
     /// What `request` would take. With a lease at stake, a reply of unknown size is taken to be large.
     pub(super) fn share_of(&self, request: &Request, is_holding: bool) -> Share {
         let read = match request {
+            // The nodes of locks are alike wherever they are, and each key may have a folder of its own.
+            Request::Get(path, _) if path::split(path).1.starts_with("_c_") => {
+                Some((key(Read::Data, "_c_"), 1))
+            }
             Request::Get(path, _) => Some((key(Read::Data, path::split(path).0), 1)),
             Request::Children(path, _) => Some((key(Read::Children, path::split(path).0), 1)),
             Request::MultiRead(read, paths) => Some((key(*read, ""), paths.len().max(1))),

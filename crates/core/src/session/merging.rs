@@ -28,7 +28,7 @@ pub(super) const MOST_MERGED: usize = 128;
 const LARGEST_PART: usize = 8 << 10;
 const LARGEST_TRANSACTION: usize = 64 << 10;
 /// About what a server spends on a request.
-const COST_OF_A_REQUEST: Duration = Duration::from_micros(50);
+const COST_OF_A_REQUEST: Duration = Duration::from_micros(25);
 /// Merged creates and deletes can cost their callers a round trip. So it takes this many, or on a slow link as many as
 /// would cost the server that long, up to the second number.
 const WORTH_A_ROUND_TRIP: (usize, usize) = (8, MOST_MERGED);

@@ -5,6 +5,7 @@ mod connection;
 mod errors;
 mod java;
 mod lost_replies;
+mod merging;
 mod nodes;
 mod slow_link;
 mod subtree;
