@@ -19,9 +19,13 @@ async fn local_sessions_without_upgrading_give_one_error_that_names_the_setting_
         let proxy = ensemble.servers()[server].proxy()?;
         let client = Client::connect(proxy.connect_string()).await?;
         let opened = proxy.connections_opened();
-        let error = soon(Mutex::new(&client, "/lock").lock()).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
-        assert!(error.to_string().contains("localSessionsUpgradingEnabled"), "{error}");
+        // So many at once would be merged.
+        let lock =
+            async |key| Mutex::new(&client, format!("/lock-{key}")).lock().await.unwrap_err();
+        for error in soon(futures_util::future::join_all((0..200).map(lock))).await {
+            assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+            assert!(error.to_string().contains("localSessionsUpgradingEnabled"), "{error}");
+        }
 
         client.create(format!("/persistent-{server}"), "").await?;
         assert_eq!(proxy.connections_opened(), opened, "a refusal is no reason to reconnect");

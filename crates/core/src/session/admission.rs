@@ -69,12 +69,10 @@ impl Admission {
     }
 
     /// What `request` would take. With a lease at stake, a reply of unknown size is taken to be large.
-    pub(super) fn share_of(&self, request: &Request, is_holding: bool) -> Share {
+    pub(super) fn share_of(&self, request: &Request, is_own: bool, is_holding: bool) -> Share {
         let read = match request {
-            // The nodes of locks are alike wherever they are, and each key may have a folder of its own.
-            Request::Get(path, _) if path::split(path).1.starts_with("_c_") => {
-                Some((key(Read::Data, "_c_"), 1))
-            }
+            // The client's own new nodes are small, and each may have a folder of its own.
+            Request::Get(..) if is_own => Some((key(Read::Data, "own"), 1)),
             Request::Get(path, _) => Some((key(Read::Data, path::split(path).0), 1)),
             Request::Children(path, _) => Some((key(Read::Children, path::split(path).0), 1)),
             Request::MultiRead(read, paths) => Some((key(*read, ""), paths.len().max(1))),
@@ -170,7 +168,7 @@ mod tests {
         let mut in_flight = VecDeque::new();
         for _ in 0..20_000 {
             loop {
-                let share = admission.share_of(&request, true);
+                let share = admission.share_of(&request, false, true);
                 if !admission.has_room_for(&share) {
                     break;
                 }

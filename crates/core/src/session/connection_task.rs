@@ -28,7 +28,7 @@ use super::admission::{Admission, Share};
 use super::connection::{Command, ConnectionInfo, Job, Listener};
 use super::ephemerals::{Effect, Verdict};
 use super::lease::{Proof, Reach};
-use super::merging::{Flight, Lane, MOST_MERGED, Merger, Round, response_to};
+use super::merging::{Flight, Lane, MOST_MERGED, Merger, Round, requests_per, response_to};
 use super::{Answer, Connection, Fault, Priority, SessionState};
 use crate::transport::{
     Endpoint, ErrorCode, EventKind, Incoming, Instant, RawConnection, Refusal, Request, Response,
@@ -41,8 +41,10 @@ const MAX_UNWANTED_WATCHES: usize = 10_000;
 /// How many replies and events are handled before other tasks get a turn.
 const MESSAGES_PER_POLL: usize = 1024;
 
-/// With this many requests in flight, further ones wait for company.
+/// With this many requests in flight, or more on a slow link, further ones wait for company.
 const BUSY: usize = 32;
+/// How often in a row other tasks may run before waiting requests are sent.
+const MOST_TURNS: u8 = 8;
 
 /// A connection whose handshake is done.
 pub(super) struct Opened {
@@ -73,6 +75,7 @@ struct ConnectionTask {
     /// How many callers were answered since the last round, and how many jobs waited at the last poll.
     answered: usize,
     waited: usize,
+    turns_given: u8,
     proof: Proof,
 }
 
@@ -127,6 +130,7 @@ pub(super) fn start(opened: Opened) -> Connection {
         merger,
         answered: 0,
         waited: 0,
+        turns_given: 0,
         proof,
     };
     let ended = info.ended.clone();
@@ -142,16 +146,14 @@ impl ConnectionTask {
         }
         *lock(&self.info.last_poll) = self.now();
         self.take_commands(cx);
-        let waiting = self.waiting();
-        if waiting > std::mem::replace(&mut self.waited, waiting)
-            && waiting < self.answered.min(MOST_MERGED)
-        {
-            // Those who were answered together are still coming back.
+        let is_gathering = self.is_gathering();
+        if is_gathering {
             cx.waker().wake_by_ref();
-            return Poll::Pending;
         }
         for _ in 0..MESSAGES_PER_POLL {
-            self.admit();
+            if !is_gathering {
+                self.admit();
+            }
             match self.raw.poll_next(cx) {
                 Poll::Ready(Some(Incoming::Event(watch, kind, path))) => {
                     self.fire(watch, kind, path)
@@ -210,6 +212,18 @@ impl ConnectionTask {
         self.queues.iter().map(VecDeque::len).sum()
     }
 
+    /// Whether callers that were answered together are still coming back, so that the runtime should run them first.
+    fn is_gathering(&mut self) -> bool {
+        let waiting = self.waiting();
+        let has_grown = waiting > std::mem::replace(&mut self.waited, waiting);
+        let is_gathering = has_grown
+            && self.has_handles
+            && self.turns_given < MOST_TURNS
+            && waiting < self.answered.min(MOST_MERGED);
+        self.turns_given = if is_gathering { self.turns_given + 1 } else { 0 };
+        is_gathering
+    }
+
     /// Sends waiting requests for as long as there is room.
     fn admit(&mut self) {
         while !self.is_recounting && self.waiting() > 0 {
@@ -217,7 +231,8 @@ impl ConnectionTask {
             while self.admit_one(&mut round) {}
             let is_last = round.is_empty();
             self.answered *= usize::from(is_last);
-            for flight in self.merger.close(round, self.admission.idle_round_trip()) {
+            let has_more = self.waiting() > 0;
+            for flight in self.merger.close(round, self.admission.idle_round_trip(), has_more) {
                 self.transmit(flight);
             }
             if self.is_recounting {
@@ -241,10 +256,16 @@ impl ConnectionTask {
             return true;
         }
         let session = &self.info.session;
-        let share = self.admission.share_of(&job.request, !session.lease_users.is_empty());
+        let share = self.admission.share_of(
+            &job.request,
+            job.priority == Priority::Cleanup,
+            !session.lease_users.is_empty(),
+        );
         let lane = self.merger.lane(&job, share.expected_bytes);
         let can_merge = matches!(lane, Lane::Writes | Lane::Reads(Some(_)));
-        if (can_merge && !has_company && self.in_flight.len() >= BUSY)
+        if (can_merge
+            && !has_company
+            && self.in_flight.len() >= BUSY.max(requests_per(self.admission.idle_round_trip())))
             || !self.admission.has_room_for(&share)
             || !self.merger.admits(round, &job, lane)
         {
@@ -277,7 +298,7 @@ impl ConnectionTask {
     }
 
     fn send_now(&mut self, job: Job) {
-        let share = self.admission.share_of(&job.request, false);
+        let share = self.admission.share_of(&job.request, false, false);
         self.admission.admit(&share);
         self.transmit(Flight {
             request: job.request.clone(),
@@ -317,7 +338,12 @@ impl ConnectionTask {
         }
         let is_heartbeat =
             matches!(&parts[..], [(Some(job), ..)] if job.priority == Priority::Heartbeat);
-        let fault = reply.as_ref().err().map(|refusal| Fault::from(*refusal));
+        let is_merged_write = parts.len() > 1 && reach == Reach::Quorum;
+        let fault = reply.as_ref().err().map(|refusal| match refusal.code {
+            // A server can send this after it has applied a request.
+            ErrorCode::MARSHALLING_ERROR if is_merged_write => Fault::Interrupted,
+            _ => Fault::from(*refusal),
+        });
         match fault {
             Some(Fault::Interrupted) => self.info.hang_up(),
             Some(Fault::Throttled) => *lock(&self.info.throttled_at) = Some(now),
@@ -325,11 +351,13 @@ impl ConnectionTask {
             _ => *lock(&self.info.answered_at) = Some(now),
         }
         let is_usable = !matches!(fault, Some(Fault::Interrupted));
-        let is_merged_write = parts.len() > 1 && reach == Reach::Quorum;
         let (mut reads, mut outcomes, mut whole) =
             (Vec::new().into_iter(), Vec::new().into_iter(), None);
         match reply {
-            Err(refusal) if is_merged_write && is_usable => {
+            Err(_) if is_merged_write && !matches!(fault, Some(Fault::Refused(_))) => {
+                _ = self.merger.settle(None)
+            }
+            Err(refusal) if is_merged_write => {
                 return self.roll_back(parts, refusal, sent);
             }
             Ok(Response::Outcomes(all)) if is_merged_write => {
@@ -376,6 +404,7 @@ impl ConnectionTask {
             self.is_recounting = false;
         } else if !job.request.writes().is_empty() {
             lock(&session.ephemerals).settle(effect, answer.as_ref());
+            answer.iter().for_each(|_| self.merger.note_success(&job.request));
         }
         self.answered += usize::from(job.reply.send(answer).is_ok());
     }

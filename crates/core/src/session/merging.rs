@@ -5,8 +5,8 @@
 //! reads as multi-reads. That changes their order, and so does a refusal, which rolls the whole transaction back: each of
 //! its writes is then sent again alone, and gets its own answer. No caller can tell, because of two rules.
 //!
-//! 1. **Requests that depend on each other keep their order.** They do if one task made both, or if they touch one node.
-//!    A create or a delete touches its parent too. Any others are concurrent, and could have come in either order.
+//! 1. **A request stays behind those that it depends on:** its task's earlier ones, and writes that touch a node which it
+//!    touches. A create or a delete touches its parent too. Any others are concurrent, and could have come in either order.
 //! 2. **Nothing takes effect behind a merged transaction that it depends on, until that has succeeded.** A write or a
 //!    watch waits for the answer. A plain read is sent at once, and sent again if the transaction is refused.
 //!
@@ -29,7 +29,7 @@ const LARGEST_PART: usize = 8 << 10;
 const LARGEST_TRANSACTION: usize = 64 << 10;
 /// About what a server spends on a request.
 const COST_OF_A_REQUEST: Duration = Duration::from_micros(25);
-/// Merged creates and deletes can cost their callers a round trip. So it takes this many, or on a slow link as many as
+/// Merged writes can cost a round trip, to read a token or to wait for the answer. So it takes this many, or on a slow link as many as
 /// would cost the server that long, up to the second number.
 const WORTH_A_ROUND_TRIP: (usize, usize) = (8, MOST_MERGED);
 /// After a refusal, so many writes of that kind go alone. Each further one doubles that, up to the second number.
@@ -62,6 +62,8 @@ pub(super) struct Merger {
     /// Those that have had no answer, by number.
     unanswered: VecDeque<(u64, Footprint)>,
     sent: u64,
+    /// A server that allows no ephemeral nodes says so only to a single create, and ends the session over a transaction.
+    allows_ephemerals: bool,
     /// For each [`kind`] of write: how many are still to go alone, and how many after the next refusal.
     alone: [(u32, u32); KINDS],
 }
@@ -89,7 +91,14 @@ impl Merger {
     pub(super) fn new(version: ServerVersion, largest_request: usize) -> Self {
         let largest_request = LARGEST_TRANSACTION.min(largest_request / 2);
         let alone = [(0, ALONE_AFTER_REFUSAL.0); KINDS];
-        Self { version, largest_request, unanswered: VecDeque::new(), sent: 0, alone }
+        Self {
+            version,
+            largest_request,
+            unanswered: VecDeque::new(),
+            sent: 0,
+            allows_ephemerals: false,
+            alone,
+        }
     }
 
     /// Where `job` goes in a round that has nothing else. Its request and reply are expected to take `bytes`.
@@ -108,7 +117,7 @@ impl Merger {
             request @ (Request::Write(_) | Request::Multi(_))
                 if is_small && !job.was_rolled_back && self.alone[kind(request)].0 == 0 =>
             {
-                let is_too_new = |write: &Write| matches!(write, Write::Create { mode, .. } if mode.ttl().is_some() || self.version == ServerVersion::V3_4);
+                let is_too_new = |write: &Write| matches!(write, Write::Create { mode, .. } if mode.ttl().is_some() || self.version == ServerVersion::V3_4 || (mode.is_ephemeral() && !self.allows_ephemerals));
                 if request.writes().iter().any(is_too_new) { Lane::Alone } else { Lane::Writes }
             }
             _ => Lane::Alone,
@@ -135,8 +144,14 @@ impl Merger {
             && !self.unanswered.iter().any(|(_, footprint)| depends_on(job, footprint))
     }
 
-    /// The requests that carry a round, in the order of sending. `round_trip` is that of an idle link.
-    pub(super) fn close<T>(&mut self, round: Round<T>, round_trip: Duration) -> Vec<Flight<T>> {
+    /// The requests that carry a round, in the order of sending. `round_trip` is that of an idle link, and
+    /// `has_more` says whether jobs are left that may have to wait for this round's answer.
+    pub(super) fn close<T>(
+        &mut self,
+        round: Round<T>,
+        round_trip: Duration,
+        has_more: bool,
+    ) -> Vec<Flight<T>> {
         let Round { alone, writes, reads, footprint, .. } = round;
         for (job, _) in alone.iter().filter(|(job, _)| !job.request.writes().is_empty()) {
             let (left, _) = &mut self.alone[kind(&job.request)];
@@ -145,10 +160,9 @@ impl Merger {
         let single = |part: Part<T>| Flight { request: part.0.request.clone(), parts: vec![part] };
         let mut flights = Vec::from_iter(alone.into_iter().map(single));
         let steps = || writes.iter().flat_map(|(job, _)| job.request.writes());
-        let fewest = match steps().all(|step| matches!(step, Write::Set { .. })) {
+        let fewest = match !has_more && steps().all(|step| matches!(step, Write::Set { .. })) {
             true => 2,
-            false => (round_trip.div_duration_f64(COST_OF_A_REQUEST) as usize)
-                .clamp(WORTH_A_ROUND_TRIP.0, WORTH_A_ROUND_TRIP.1),
+            false => requests_per(round_trip).clamp(WORTH_A_ROUND_TRIP.0, WORTH_A_ROUND_TRIP.1),
         };
         if writes.len() >= fewest {
             self.sent += 1;
@@ -173,6 +187,13 @@ impl Merger {
             }
         }
         flights
+    }
+
+    pub(super) fn note_success(&mut self, request: &Request) {
+        let is_ephemeral =
+            |write: &Write| matches!(write, Write::Create { mode, .. } if mode.is_ephemeral());
+        self.allows_ephemerals =
+            self.allows_ephemerals || request.writes().iter().any(is_ephemeral);
     }
 
     /// Takes in the answer to the oldest merged transaction, and gives its number. `culprit` is the request that was refused.
@@ -227,6 +248,11 @@ impl<T> Round<T> {
             }
         }
     }
+}
+
+/// About how many requests a server handles in this `time`.
+pub(super) fn requests_per(time: Duration) -> usize {
+    time.div_duration_f64(COST_OF_A_REQUEST) as usize
 }
 
 /// What `request` would have got alone, from the next `outcomes` of the transaction that it was part of.
@@ -284,9 +310,10 @@ fn touched(job: &Job) -> impl Iterator<Item = u64> {
         .chain([hash(job.task)])
 }
 
-/// A request that names no node, such as a sync, depends on everything.
+/// A request that is about no node and changes none, such as a sync, depends on everything.
 fn depends_on(job: &Job, footprint: &Footprint) -> bool {
-    let names_none = job.request.writes().is_empty() && path_of(&job.request).is_none();
+    let names_none = job.request.writes().iter().all(|it| matches!(it, Write::Check { .. }))
+        && path_of(&job.request).is_none();
     !footprint.is_empty() && (names_none || touched(job).any(|it| footprint.contains(&it)))
 }
 

@@ -157,7 +157,7 @@ impl Semaphore {
         // Java states no limit, but stays in the gate for as long as its permit does not fit.
         if let (Some(inside), Some(newest), usize::MAX) = (waiting.next(), contenders.last(), limit)
             && newest.stat.ephemeral_owner == inside.stat.ephemeral_owner
-            && newest.stat.czxid > inside.stat.czxid
+            && newest.stat.czxid >= inside.stat.czxid
         {
             limit = contenders.len() - 1;
         }

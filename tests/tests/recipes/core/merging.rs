@@ -73,6 +73,8 @@ async fn writes_to_one_node_and_contenders_for_one_lock_never_share_a_zxid() -> 
     let stats = try_join_all((0..150).map(|_| client.set(&paths[0], "").into_future())).await?;
     assert_eq!(BTreeSet::from_iter(stats.iter().map(|stat| stat.mzxid)).len(), 150);
 
+    // Until one has been made, ephemeral nodes go alone.
+    client.create(rig.at("first"), "").mode(CreateMode::Ephemeral).await?;
     let contend = |_| {
         client.create(rig.at("0/lock-"), "").mode(CreateMode::EphemeralSequential).into_future()
     };
@@ -85,5 +87,19 @@ async fn writes_to_one_node_and_contenders_for_one_lock_never_share_a_zxid() -> 
         let node = rig.admin.get(guard.nodes().next().unwrap()).await?;
         assert_eq!(guard.fencing_token().get(), node.stat.czxid);
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_to_a_few_hot_nodes_are_still_pipelined() -> Result<()> {
+    let sim = zk_recipes_sim::Simulation::start()?;
+    let (process, round_trip) = (sim.process("far away"), std::time::Duration::from_millis(100));
+    process.link().delay(round_trip / 2);
+    let client = process.connect().await?;
+    let paths = [client.create("/a", "").await?, client.create("/b", "").await?];
+    let began = sim.now();
+    try_join_all(paths.iter().cycle().take(200).map(|path| client.set(path, "").into_future()))
+        .await?;
+    assert!(sim.now() - began < 3 * round_trip, "{:?}", sim.now() - began);
     Ok(())
 }

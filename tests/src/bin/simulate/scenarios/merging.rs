@@ -8,7 +8,7 @@ use futures_util::future::{OptionFuture, join4, join5};
 use zk_recipes::ErrorKind;
 
 use super::Scenario;
-use crate::run::one_in;
+use crate::run::{one_in, pick};
 use crate::worker::Worker;
 
 const PATH: &str = "/merged";
@@ -29,7 +29,6 @@ impl Pipelines {
             (connections(), worker.run.sim.now(), client.state().is_connected());
         let parent = &format!("{PATH}/{}", fastrand::u64(..));
         let (child, other) = (&format!("{parent}/child"), &format!("{parent}/other"));
-        let set = |path, value| client.set(path, value).into_future();
         let doomed = || {
             OptionFuture::from(
                 one_in(40).then(|| client.set(PATH, "").if_version(i32::MAX).into_future()),
@@ -39,12 +38,14 @@ impl Pipelines {
             client.create(parent, "").into_future(),
             client.create(child, "first").into_future(),
             doomed(),
-            OptionFuture::from(one_in(20).then(|| set(parent, "rewritten"))),
+            OptionFuture::from(
+                one_in(10).then(|| client.set(parent, vec![0; pick([1, 10_000])]).into_future()),
+            ),
             client.get(child),
         )
         .await;
         let (written, refused_too, second, other_made) = join4(
-            set(child, "second"),
+            client.set(child, "second").into_future(),
             doomed(),
             client.get(child),
             OptionFuture::from(one_in(20).then(|| client.create(other, "").into_future())),
