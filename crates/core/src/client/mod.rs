@@ -56,7 +56,7 @@ const TIME_TO_RELEASE: Duration = Duration::from_secs(1);
 /// A handle on a ZooKeeper cluster that lasts for the life of the program.
 ///
 /// It reconnects, and replaces an expired session, by itself. Clones are cheap and share one
-/// session, on which the calls of any number of tasks are pipelined. The
+/// session, on which the calls of any number of tasks are pipelined, and merged into few requests. The
 /// [crate's front page](crate) has an example.
 ///
 /// Reads are retried. A write is applied, refused, or reported as

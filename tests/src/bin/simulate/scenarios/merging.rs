@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join4, join5};
-use zk_recipes::ErrorKind;
+use zk_recipes::{ErrorKind, Transaction};
 
 use super::Scenario;
 use crate::run::{one_in, pick};
@@ -28,27 +29,46 @@ impl Pipelines {
         let (before, began, was_connected) =
             (connections(), worker.run.sim.now(), client.state().is_connected());
         let parent = &format!("{PATH}/{}", fastrand::u64(..));
-        let (child, other) = (&format!("{parent}/child"), &format!("{parent}/other"));
+        let child = &format!("{parent}/child");
+        // Of several kinds, as a kind that has been refused goes alone for a while.
         let doomed = || {
-            OptionFuture::from(
-                one_in(40).then(|| client.set(PATH, "").if_version(i32::MAX).into_future()),
-            )
+            OptionFuture::from(one_in(40).then(|| {
+                match fastrand::u8(..3) {
+                    0 => client
+                        .set(PATH, "")
+                        .if_version(i32::MAX)
+                        .into_future()
+                        .map(Result::err)
+                        .boxed(),
+                    1 => client
+                        .delete(format!("{parent}-absent"))
+                        .into_future()
+                        .map(Result::err)
+                        .boxed(),
+                    _ => client
+                        .commit(Transaction::new().set_if_version(PATH, "", i32::MAX))
+                        .map(Result::err)
+                        .boxed(),
+                }
+            }))
         };
         let (parent_made, child_made, refused, rewritten, first) = join5(
             client.create(parent, "").into_future(),
             client.create(child, "first").into_future(),
             doomed(),
             OptionFuture::from(
-                one_in(10).then(|| client.set(parent, vec![0; pick([1, 10_000])]).into_future()),
+                one_in(40).then(|| client.set(parent, vec![0; pick([1, 10_000])]).into_future()),
             ),
             client.get(child),
         )
         .await;
-        let (written, refused_too, second, other_made) = join4(
+        let (written, refused_too, second, deleted) = join4(
             client.set(child, "second").into_future(),
             doomed(),
             client.get(child),
-            OptionFuture::from(one_in(20).then(|| client.create(other, "").into_future())),
+            OptionFuture::from(
+                one_in(40).then(|| client.delete(child).if_version(1).into_future()),
+            ),
         )
         .await;
 
@@ -64,7 +84,7 @@ impl Pipelines {
             return Ok(());
         }
         let failures =
-            [parent_made.err(), child_made.err(), written.err(), other_made.and_then(Result::err)];
+            [parent_made.err(), child_made.err(), written.err(), deleted.and_then(Result::err)];
         let failure = failures.into_iter().flatten().chain(rewritten.and_then(Result::err)).next();
         ensure!(failure.is_none(), "a request has overtaken the one that it needs: {failure:?}");
         let values = [first, second].map(|node| node.map(|it| it.value));
@@ -74,7 +94,10 @@ impl Pipelines {
         );
         for refusal in refused.into_iter().chain(refused_too) {
             ensure!(
-                refusal.as_ref().is_err_and(|it| it.kind() == ErrorKind::BadVersion),
+                refusal.as_ref().is_some_and(|it| matches!(
+                    it.kind(),
+                    ErrorKind::BadVersion | ErrorKind::NoNode
+                )),
                 "{refusal:?}"
             );
         }
