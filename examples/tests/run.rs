@@ -231,7 +231,7 @@ async fn job_queue() -> Result<()> {
     let story = Example::start(env!("CARGO_BIN_EXE_job_queue"), &hosts)?.finish().await?;
     for line in [
         "a worker crashed while it held huge.png",
-        "huge.png is resized on try 1",
+        "huge.png is resized on try 2",
         "remote.png is resized on try 2",
         "dead letter: corrupt.png after 3 tries, because it is no image",
     ] {

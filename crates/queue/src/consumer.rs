@@ -1,5 +1,6 @@
 //! The loop that most consumers want: take, run a handler while the item is held, and ack or fail.
 
+use std::fmt;
 use std::future::pending;
 use std::pin::pin;
 
@@ -52,7 +53,6 @@ type Answer = (Uncounted, Option<String>);
 /// tokio::spawn(consumer.run_until(shutdown, move |job, _hold| resize(pool.clone(), job.value))).await??;
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
 #[must_use = "a consumer does nothing until it is run"]
 #[doc(alias = "QueueConsumer")]
 pub struct Consumer<T, K = Fifo> {
@@ -231,5 +231,11 @@ impl<T: Decode, K: Kind> Queue<T, K> {
     /// A loop that runs a handler on each item.
     pub fn consumer(&self) -> Consumer<T, K> {
         Consumer { queue: self.clone(), concurrency: 1, is_at_most_once: false }
+    }
+}
+
+impl<T, K> fmt::Debug for Consumer<T, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("queue", &self.queue).finish_non_exhaustive()
     }
 }

@@ -47,7 +47,7 @@
 //!   dropping a [`Consumer`] or a take costs nothing, nor does [`Delivery::release`].
 //! - **A consumer that fails item after item slows down,** to four takes a second, until one succeeds. It prefers new
 //!   items, and leaves retries to others for as long as it has been failing, up to the [longest pause](Queue::retry_pause).
-//!   With the defaults, an item's tries last for an outage of two minutes or so.
+//!   An item's tries still run out in an outage, with the defaults after 15 s at the soonest.
 //! - **Idle consumers send nothing.**
 //!
 //! # Order
@@ -72,7 +72,7 @@
 //!
 //! A priority, due time or id stands before the number, and a simple queue's items are `qn-<number>`. The folders
 //! stay when they are empty, since Curator fails without them. A consumer follows a priority or delay queue of over
-//! 256 items by a watch, which opens the client's second connection. So it does when that many have to wait.
+//! 256 items by a watch, which opens the client's second connection. It does the same when that many items wait.
 //!
 //! # Beside Curator
 //!
@@ -85,8 +85,8 @@
 //! # On ZooKeeper 3.4
 //!
 //! A transaction cannot create a node there. So a put whose reply is lost is always reported as
-//! unknown, a dead letter may be stored twice, a claim whose reply is lost may count as a try, and [`Put::add_to`] and a `put_all` of several items
-//! lead to [`Unsupported`](zk_recipes_core::ErrorKind::Unsupported).
+//! unknown, a dead letter may be stored twice, and a claim whose reply is lost may count as a try.
+//! [`Put::add_to`] and a `put_all` of several items lead to [`Unsupported`](zk_recipes_core::ErrorKind::Unsupported).
 
 // This crate's tests are in the repository's tests/tests/recipes/queue.
 

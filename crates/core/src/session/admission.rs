@@ -69,6 +69,7 @@ impl Admission {
     }
 
     /// What `request` would take. With a lease at stake, a reply of unknown size is taken to be large.
+    /// `is_own` says that a read is of a node which the client has just made.
     pub(super) fn share_of(&self, request: &Request, is_own: bool, is_holding: bool) -> Share {
         let read = match request {
             // The client's own new nodes are small, and each may have a folder of its own.

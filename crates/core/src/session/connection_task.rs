@@ -230,7 +230,9 @@ impl ConnectionTask {
             let mut round = Round::default();
             while self.admit_one(&mut round) {}
             let is_last = round.is_empty();
-            self.answered *= usize::from(is_last);
+            if !is_last {
+                self.answered = 0;
+            }
             let has_more = self.waiting() > 0;
             for flight in self.merger.close(round, self.admission.idle_round_trip(), has_more) {
                 self.transmit(flight);
@@ -246,6 +248,8 @@ impl ConnectionTask {
 
     /// Adds the next job to `round` or fails it, unless it has to wait.
     fn admit_one(&mut self, round: &mut Round<(Share, Effect)>) -> bool {
+        let is_busy =
+            self.in_flight.len() >= BUSY.max(requests_per(self.admission.idle_round_trip()));
         let has_company = !round.is_empty() || self.waiting() >= BUSY;
         let Some(queue) = self.queues.iter_mut().find(|queue| !queue.is_empty()) else {
             return false;
@@ -256,16 +260,13 @@ impl ConnectionTask {
             return true;
         }
         let session = &self.info.session;
-        let share = self.admission.share_of(
-            &job.request,
-            job.priority == Priority::Cleanup,
-            !session.lease_users.is_empty(),
-        );
+        let (is_own, is_holding) =
+            (job.priority == Priority::Cleanup, !session.lease_users.is_empty());
+        let share = self.admission.share_of(&job.request, is_own, is_holding);
         let lane = self.merger.lane(&job, share.expected_bytes);
-        let can_merge = matches!(lane, Lane::Writes | Lane::Reads(Some(_)));
-        if (can_merge
-            && !has_company
-            && self.in_flight.len() >= BUSY.max(requests_per(self.admission.idle_round_trip())))
+        let waits_for_company =
+            is_busy && !has_company && matches!(lane, Lane::Writes | Lane::Reads(Some(_)));
+        if waits_for_company
             || !self.admission.has_room_for(&share)
             || !self.merger.admits(round, &job, lane)
         {
@@ -351,34 +352,32 @@ impl ConnectionTask {
             _ => *lock(&self.info.answered_at) = Some(now),
         }
         let is_usable = !matches!(fault, Some(Fault::Interrupted));
-        let (mut reads, mut outcomes, mut whole) =
-            (Vec::new().into_iter(), Vec::new().into_iter(), None);
-        match reply {
-            Err(_) if is_merged_write && !matches!(fault, Some(Fault::Refused(_))) => {
-                _ = self.merger.settle(None)
+        let answers = match (reply, fault) {
+            (Err(refusal), Some(Fault::Refused(_))) if is_merged_write => {
+                self.roll_back(parts, refusal, sent);
+                return true;
             }
-            Err(refusal) if is_merged_write => {
-                return self.roll_back(parts, refusal, sent);
+            (_, Some(fault)) => vec![Err(fault); parts.len()],
+            (Ok(Response::Outcomes(outcomes)), _) if is_merged_write => {
+                let (jobs, mut outcomes) =
+                    (parts.iter().flat_map(|part| &part.0), outcomes.into_iter());
+                jobs.map(|job| Ok(response_to(&job.request, &mut outcomes))).collect()
             }
-            Ok(Response::Outcomes(all)) if is_merged_write => {
-                self.merger.settle(None);
-                outcomes = all.into_iter();
+            (Ok(Response::Reads(reads)), _) if parts.len() > 1 => {
+                reads.into_iter().map(|read| read.map_err(Fault::from)).collect()
             }
-            Ok(Response::Reads(all)) if parts.len() > 1 => reads = all.into_iter(),
-            reply => whole = Some(reply),
+            (reply, _) => vec![reply.map_err(Fault::from)],
+        };
+        if is_merged_write {
+            self.merger.settle(None);
         }
+        let mut answers = answers.into_iter();
         for (job, share, effect) in parts {
-            let answer = match (&fault, whole.take(), reads.next(), &job) {
-                (Some(fault), ..) => Err(fault.clone()),
-                (_, Some(whole), ..) => whole.map_err(Fault::from),
-                (.., Some(read), _) => read.map_err(Fault::from),
-                (.., Some(job)) => Ok(response_to(&job.request, &mut outcomes)),
-                _ => Err(Fault::Unsent),
-            };
+            let answer = answers.next().unwrap_or(Err(Fault::Interrupted));
             self.admission.complete(&share, answer.as_ref().ok().map(Response::size), sent, now);
-            job.into_iter()
-                .zip([(effect, answer)])
-                .for_each(|(job, (effect, answer))| self.deliver(job, effect, answer));
+            if let Some(job) = job {
+                self.deliver(job, effect, answer);
+            }
         }
         self.info.window.store(self.admission.window(), SeqCst);
         is_usable
@@ -415,7 +414,7 @@ impl ConnectionTask {
         parts: Vec<(Option<Job>, Share, Effect)>,
         refusal: Refusal,
         sent: Instant,
-    ) -> bool {
+    ) {
         let (mut again, now) = (VecDeque::new(), self.now());
         for (job, share, effect) in parts {
             self.admission.complete(&share, None, sent, now);
@@ -429,7 +428,6 @@ impl ConnectionTask {
         again.extend(later.filter_map(|(job, ..)| job.take_if(|job| job.rests_on >= Some(number))));
         again.append(&mut self.queues[AGAIN]);
         self.queues[AGAIN] = again;
-        true
     }
 
     fn fire(&mut self, watch: WatchId, kind: EventKind, path: String) {

@@ -29,8 +29,8 @@ const LARGEST_PART: usize = 8 << 10;
 const LARGEST_TRANSACTION: usize = 64 << 10;
 /// About what a server spends on a request.
 const COST_OF_A_REQUEST: Duration = Duration::from_micros(25);
-/// Merged writes can cost a round trip, to read a token or to wait for the answer. So it takes this many, or on a slow link as many as
-/// would cost the server that long, up to the second number.
+/// Merged writes can cost a round trip, to read a token or to wait for the answer. So it takes this many, or on a slow
+/// link as many as would cost the server that long, up to the second number.
 const WORTH_A_ROUND_TRIP: (usize, usize) = (8, MOST_MERGED);
 /// After a refusal, so many writes of that kind go alone. Each further one doubles that, up to the second number.
 const ALONE_AFTER_REFUSAL: (u32, u32) = (64, 4096);
@@ -117,11 +117,18 @@ impl Merger {
             request @ (Request::Write(_) | Request::Multi(_))
                 if is_small && !job.was_rolled_back && self.alone[kind(request)].0 == 0 =>
             {
-                let is_too_new = |write: &Write| matches!(write, Write::Create { mode, .. } if mode.ttl().is_some() || self.version == ServerVersion::V3_4 || (mode.is_ephemeral() && !self.allows_ephemerals));
-                if request.writes().iter().any(is_too_new) { Lane::Alone } else { Lane::Writes }
+                let can_merge = request.writes().iter().all(|write| self.can_be_a_step(write));
+                if can_merge { Lane::Writes } else { Lane::Alone }
             }
             _ => Lane::Alone,
         }
+    }
+
+    fn can_be_a_step(&self, write: &Write) -> bool {
+        let Write::Create { mode, .. } = write else { return true };
+        self.version > ServerVersion::V3_4
+            && mode.ttl().is_none()
+            && (self.allows_ephemerals || !mode.is_ephemeral())
     }
 
     /// Whether `job` may join `round` in that `lane`. If not, it has to wait for the next round, or for an answer.
