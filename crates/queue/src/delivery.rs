@@ -11,7 +11,7 @@ use zk_recipes_core::{Decode, Error, ErrorKind, Hold, Result, Transaction};
 use crate::claim::Claim;
 use crate::frame::Contents;
 use crate::settings::Settings;
-use crate::settle::Fault;
+use crate::settle::{Failed, Fault};
 
 /// A value from a queue, and what is known of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,19 +39,6 @@ pub struct Failure {
     pub count: u32,
     /// Why the last one did, in up to 1,000 bytes.
     pub reason: String,
-}
-
-/// What became of an item that [failed](Delivery::fail).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Failed {
-    /// It stays in the queue.
-    Retry {
-        /// The pause until it is delivered again.
-        after: Duration,
-    },
-    /// It has moved to [the dead letters](crate::Queue::dead_letters).
-    DeadLetter,
 }
 
 impl<T: Decode> Item<T> {

@@ -109,9 +109,10 @@ mod take;
 mod unclaimed;
 
 pub use consumer::Consumer;
-pub use delivery::{Delivery, Failed, Failure, Item};
+pub use delivery::{Delivery, Failure, Item};
 pub use layout::{ById, ByPriority, Delayed, Fifo, Kind, Simple};
 pub use put::Put;
 pub use queue::{DelayQueue, IdQueue, PriorityQueue, Queue, SimpleQueue};
+pub use settle::Failed;
 #[doc(no_inline)]
 pub use zk_recipes_core::{WorkError, WorkOutput};

@@ -2,6 +2,7 @@
 //! fenced transaction that also deletes the claim, so a crash never leaves half of it done.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use scopeguard::ScopeGuard;
@@ -12,10 +13,22 @@ use zk_recipes_core::{Bytes, CreateMode, Error, ErrorKind, LossReason, Result, T
 
 use crate::backlog::ItemState;
 use crate::claim::Claim;
-use crate::delivery::Failed;
 use crate::frame::{Note, frame};
 use crate::layout::{due_millis, since_1970};
 use crate::take::Uncounted;
+
+/// What became of an item that [failed](crate::Delivery::fail).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failed {
+    /// It stays in the queue.
+    Retry {
+        /// The pause until it is delivered again.
+        after: Duration,
+    },
+    /// It has moved to [the dead letters](crate::Queue::dead_letters).
+    DeadLetter,
+}
 
 /// Why a try has failed.
 #[derive(Clone, Copy, PartialEq)]
