@@ -88,13 +88,17 @@ impl Connection {
         expect!(self.call(Request::Exists(path.to_owned(), None)).await?, Response::Stat(stat) => stat)
     }
 
-    /// The stat of a node that was just made. It goes ahead of new work, and is a `get` since those can be merged.
+    /// The stat of a node that was just made. It goes ahead of new work, and is a `get` where those can be merged.
     pub(crate) async fn stat_of_new(&self, path: &str) -> Answer<Option<Stat>> {
-        match self.send(Priority::Cleanup, Request::Get(path.to_owned(), None)).await {
-            Ok(response) => expect!(response, Response::Node(node) => Some(node.stat)),
-            Err(Fault::Refused(_)) => self.exists(path).await,
-            Err(fault) => Err(fault),
+        let read =
+            |request: fn(_, _) -> _| self.send(Priority::Cleanup, request(path.to_owned(), None));
+        if self.version >= ServerVersion::V3_6 {
+            match read(Request::Get).await {
+                Err(Fault::Refused(_)) => {}
+                answer => return expect!(answer?, Response::Node(node) => Some(node.stat)),
+            }
         }
+        expect!(read(Request::Exists).await?, Response::Stat(stat) => stat)
     }
 
     pub(crate) async fn children(&self, path: &str) -> Answer<Vec<String>> {
