@@ -72,7 +72,9 @@ impl Peer {
 }
 
 async fn compile() -> Result<String> {
-    let classes = std::env::current_exe()?.with_extension("classes");
+    // A folder for each run, since javac empties a file that another run may be loading.
+    let classes =
+        std::env::current_exe()?.with_extension(format!("classes-{}", std::process::id()));
     let mut javac = Command::new("javac");
     javac
         .args(["-nowarn", "-cp", CURATOR, "-d"])
