@@ -4,7 +4,7 @@ import java.util.concurrent.*;
 import org.apache.curator.framework.*;
 import org.apache.curator.retry.ExponentialBackoffRetry;
 
-/** Curator's side of the benchmark. It answers "job hosts path sessions tasks size millis" with a figure. */
+/** Curator's side of the benchmark. It answers "job hosts path sessions tasks size millis" with a figure and its laps. */
 public class Bench {
     static final ExecutorService threads = Executors.newCachedThreadPool();
     static final List<CuratorFramework> clients = new ArrayList<>();
@@ -12,12 +12,14 @@ public class Bench {
     static final List<Closeable> recipes = new ArrayList<>();
     static String hosts, path;
     static int sessions, tasks, size, millis;
+    /** How many cycles the turn has had, if it repeats one. */
+    static long laps;
 
     public static void main(String[] args) {
         try {
             BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
             for (String line; (line = input.readLine()) != null; ) {
-                System.out.println(turn(new Scanner(line), args.length > 0));
+                System.out.println(turn(new Scanner(line), args.length > 0) + " " + laps);
             }
             System.exit(0);
         } catch (Throwable failure) {
@@ -35,6 +37,7 @@ public class Bench {
         size = line.nextInt();
         millis = line.nextInt();
         while (clients.size() < sessions) connect();
+        laps = 0;
         double figure = measure(job);
         await(close(recipes));
         List<Future<?>> closing = close(clients);
@@ -54,6 +57,7 @@ public class Bench {
             case "Put" -> Queues.put(false);
             case "PutMany" -> Queues.put(true);
             case "Barrier" -> Waits.barriers();
+            case "RegisterAll" -> Waits.registrations();
             case "FirstLock" -> Waits.firstLocks();
             case "Resign" -> Waits.resignations();
             case "Load" -> Trees.load(size);

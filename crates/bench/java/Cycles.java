@@ -80,6 +80,9 @@ class Cycles extends Bench {
                     for (ServiceInstance<Void> instance : instances) registry.registerService(instance);
                     for (ServiceInstance<Void> instance : instances) registry.unregisterService(instance);
                 };
+            case "PutOne":
+                var queue = Queues.start(Queues.builder(client, null).putInBackground(false));
+                return lap -> queue.put(DATA);
             case "Instances":
                 ServiceDiscovery<Void> services = registry(client);
                 return lap -> {
@@ -134,11 +137,12 @@ class Cycles extends Bench {
         double rate = (reach(begun, begun.get() + 1, running) - before) * 1000 / millisSince(start);
         isOver.set(true);
         await(running);
+        laps = begun.get();
         return rate;
     }
 
-    static long reach(AtomicLong begun, long laps, List<Future<?>> running) throws Exception {
-        while (begun.get() < laps) {
+    static long reach(AtomicLong begun, long wanted, List<Future<?>> running) throws Exception {
+        while (begun.get() < wanted) {
             if (running.get(0).isDone()) running.get(0).get();
             Thread.sleep(1);
         }

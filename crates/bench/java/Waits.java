@@ -1,5 +1,6 @@
 import java.util.*;
 import java.util.concurrent.*;
+import java.util.stream.Stream;
 import org.apache.curator.framework.*;
 import org.apache.curator.framework.recipes.barriers.DistributedDoubleBarrier;
 import org.apache.curator.framework.recipes.leader.LeaderLatch;
@@ -21,6 +22,19 @@ class Waits extends Bench {
             }
             await(members);
             samples[round] = millisSince(start);
+        }
+        return percentile(samples, 50);
+    }
+
+    static double registrations() throws Exception {
+        var registry = Cycles.registry(clients.get(0));
+        double[] samples = new double[size];
+        for (int round = 0; round < size; round++) {
+            long start = System.nanoTime();
+            var instances = Stream.generate(Cycles::instance).limit(tasks).toList();
+            await(instances.stream().<Future<?>>map(it -> spawn(() -> registry.registerService(it))).toList());
+            samples[round] = millisSince(start);
+            await(instances.stream().<Future<?>>map(it -> spawn(() -> registry.unregisterService(it))).toList());
         }
         return percentile(samples, 50);
     }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use zk_recipes::{Client, Transaction};
 use zk_recipes_testkit::{Proxy, ServerBuilder, TestEnsemble, TestServer, unique_path};
+
+use crate::process::cpu_seconds;
 
 pub const DATA: [u8; 100] = [b'x'; 100];
 const LEAVES_PER_FOLDER: usize = 1000;
@@ -131,6 +133,19 @@ impl Bed {
             .commit(leaves.fold(folder, |all, index| all.create(leaf(root, index), DATA)))
             .await?;
         Ok(())
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.servers, Servers::Three { .. })
+    }
+
+    /// What all of its servers have used so far.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let servers = match &self.servers {
+            Servers::One(server) => std::slice::from_ref(&**server),
+            Servers::Three { ensemble, .. } => ensemble.servers(),
+        };
+        servers.iter().map(|it| cpu_seconds(it.process_id().context("a server has stopped")?)).sum()
     }
 
     pub async fn requests(&self) -> Result<u64> {

@@ -10,7 +10,7 @@ use zk_recipes_testkit::Proxy;
 use crate::bed::{Bed, DATA, leaf};
 use crate::curator::Curator;
 use crate::ours::{self, SERVICE, cycles, queues, trees, waits};
-use crate::report::{Row, Table, percentile};
+use crate::report::{Row, Sample, Table, percentile};
 use crate::workloads::{Cycle, Job, NODES, Sizes, WARM_UP, Workload};
 
 /// An outage changes one node in this many.
@@ -31,7 +31,8 @@ impl Comparison {
         {
             table.fail("the warm-up", &error);
         }
-        table.header(Row::HEADER);
+        let costs = if bed.is_cluster() { " | Servers' CPU for a cycle" } else { "" };
+        table.header(&format!("{}{costs}", Row::HEADER));
         let mut rows = Vec::new();
         for workload in workloads.iter().filter(|it| bed.scale.wants(it.name)) {
             let row = tokio::time::timeout(ROW_LIMIT, self.row(bed, workload)).await;
@@ -76,6 +77,7 @@ struct Turn<'a> {
     hosts: String,
     /// The link that an outage cuts.
     link: Option<Proxy>,
+    cpu_before: f64,
 }
 
 impl<'a> Turn<'a> {
@@ -86,21 +88,29 @@ impl<'a> Turn<'a> {
         let is_tree = matches!(job, Job::Load | Job::Reload | Job::Delete);
         let root = if is_tree { bed.plant(size).await? } else { bed.new_node().await? };
         // A queue keeps other nodes beside its own.
-        let is_queue = matches!(job, Job::Drain | Job::DrainWithPool | Job::Put | Job::PutMany);
+        let is_queue = matches!(
+            job,
+            Job::Drain | Job::DrainWithPool | Job::Put | Job::PutMany | Job::Repeat(Cycle::PutOne)
+        );
         let path = if is_queue { format!("{root}/jobs") } else { root.clone() };
         fill(&bed.admin, job, &path, size).await?;
         let link = (job == Job::Reload).then(|| bed.server().proxy()).transpose()?;
         let proxy = link.as_ref().or(workload.is_delayed.then_some(&bed.delayed));
         let hosts = proxy.map_or(bed.hosts(), Proxy::connect_string);
         let sizes = Sizes { sessions, tasks, size, millis };
-        Ok(Self { bed, job, sizes, root, path, hosts, link })
+        Ok(Self { bed, job, sizes, root, path, hosts, link, cpu_before: bed.cpu_seconds()? })
     }
 
-    async fn ours(self) -> Result<f64> {
+    async fn ours(self) -> Result<Sample> {
         let (Sizes { sessions, tasks, size, millis }, path) = (self.sizes, &self.path);
         let clients = &ours::connect(&self.hosts, sessions).await?;
+        let mut laps = 0;
         let figure = match self.job {
-            Job::Repeat(cycle) => cycles::rate(cycle, clients, path, self.sizes).await?.0,
+            Job::Repeat(cycle) => {
+                let rate;
+                (rate, laps) = cycles::rate(cycle, clients, path, self.sizes).await?;
+                rate
+            }
             Job::Pick => cycles::picks(&clients[0], path, millis).await?,
             Job::Drain | Job::DrainWithPool => {
                 queues::drain(clients, path, tasks, size, millis).await?.0
@@ -108,6 +118,7 @@ impl<'a> Turn<'a> {
             Job::Put => queues::put(&clients[0], path, size, 1).await?,
             Job::PutMany => queues::put(&clients[0], path, size, queues::BATCH).await?,
             Job::Barrier => waits::barriers(clients, path, size).await?,
+            Job::RegisterAll => waits::registrations(&clients[0], path, tasks, size).await?,
             Job::FirstLock => waits::first_locks(clients, path, millis).await?,
             Job::Resign => waits::resignations(clients, path, millis).await?,
             Job::Load => trees::load(&clients[0], path, size).await?.0,
@@ -120,21 +131,25 @@ impl<'a> Turn<'a> {
             }
         };
         ours::close(clients).await;
-        self.end(figure).await
+        self.end(figure, laps).await
     }
 
-    async fn theirs(self, curator: &mut Curator) -> Result<f64> {
+    async fn theirs(self, curator: &mut Curator) -> Result<Sample> {
         curator.ask(self.job, &self.hosts, &self.path, self.sizes).await?;
         if self.job == Job::Reload {
             curator.line().await?;
             self.outage().await?;
         }
-        self.end(curator.line().await?.parse()?).await
+        let line = curator.line().await?;
+        let (figure, laps) = line.split_once(' ').context("no count of laps")?;
+        self.end(figure.parse()?, laps.parse()?).await
     }
 
-    async fn end(self, figure: f64) -> Result<f64> {
+    async fn end(self, figure: f64, laps: usize) -> Result<Sample> {
+        let micros = (self.bed.cpu_seconds()? - self.cpu_before) * 1e6;
+        let server_micros = (laps > 0 && self.bed.is_cluster()).then(|| micros / laps as f64);
         self.bed.admin.delete(&self.root).recursive().if_exists().await?;
-        Ok(figure)
+        Ok(Sample { figure, server_micros })
     }
 
     async fn reload(&self, client: &Client) -> Result<f64> {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use zk_recipes::lock::Mutex;
 
 use crate::bed::Bed;
@@ -74,12 +74,5 @@ pub async fn leases(bed: &Bed, table: &mut Table) -> Result<()> {
 
 /// The server's writes, requests and seconds of CPU so far.
 async fn totals(bed: &Bed) -> Result<[f64; 3]> {
-    let stat = std::fs::read_to_string(format!(
-        "/proc/{}/stat",
-        bed.server().process_id().context("the server has stopped")?
-    ))?;
-    let user_and_system =
-        stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-    let cpu = user_and_system / rustix::param::clock_ticks_per_second() as f64;
-    Ok([bed.server().zxid().await? as f64, bed.requests().await? as f64, cpu])
+    Ok([bed.server().zxid().await? as f64, bed.requests().await? as f64, bed.cpu_seconds()?])
 }

@@ -58,6 +58,13 @@ pub fn peak_memory(id: u32) -> Result<f64> {
     Ok(peak.context("no VmHWM")?.trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
+/// The processor time that a running process has had.
+pub fn cpu_seconds(id: u32) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let user_and_system = stat.split(' ').skip(13).take(2).map(str::parse::<f64>);
+    Ok(user_and_system.sum::<Result<f64, _>>()? / rustix::param::clock_ticks_per_second() as f64)
+}
+
 pub fn allow_many_files() -> Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)

@@ -86,8 +86,24 @@ pub struct Row {
     /// Whether it counts cycles a second, and not milliseconds.
     is_rate: bool,
     target: f64,
-    ours: Vec<f64>,
-    theirs: Vec<f64>,
+    ours: Vec<Sample>,
+    theirs: Vec<Sample>,
+}
+
+/// What one turn has measured.
+pub struct Sample {
+    pub figure: f64,
+    /// The servers' processor time for each cycle.
+    pub server_micros: Option<f64>,
+}
+
+fn figures(samples: &[Sample]) -> Vec<f64> {
+    samples.iter().map(|it| it.figure).collect()
+}
+
+fn server_micros(samples: &[Sample]) -> Option<String> {
+    let micros: Option<Vec<f64>> = samples.iter().map(|it| it.server_micros).collect();
+    Some(figure(percentile(&micros?, 50)))
 }
 
 impl Row {
@@ -97,24 +113,28 @@ impl Row {
         Self { name, is_rate, target, ours: Vec::new(), theirs: Vec::new() }
     }
 
-    pub fn add(&mut self, ours: f64, theirs: f64) {
+    pub fn add(&mut self, ours: Sample, theirs: Sample) {
         self.ours.push(ours);
         self.theirs.push(theirs);
     }
 
     /// Above 1, this library is the faster.
     fn ratio(&self) -> f64 {
-        let ratio = percentile(&self.ours, 50) / percentile(&self.theirs, 50);
+        let ratio = percentile(&figures(&self.ours), 50) / percentile(&figures(&self.theirs), 50);
         if self.is_rate { ratio } else { ratio.recip() }
     }
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cell = |samples| spread(samples, if self.is_rate { "/s" } else { " ms" });
+        let cell = |samples| spread(&figures(samples), if self.is_rate { "/s" } else { " ms" });
         let verdict = if self.ratio() < self.target { ", missed" } else { "" };
         let (ours, theirs, ratio) = (cell(&self.ours), cell(&self.theirs), figure(self.ratio()));
-        write!(f, "{} | {ours} | {theirs} | {ratio}x | {}x{verdict}", self.name, self.target)
+        write!(f, "{} | {ours} | {theirs} | {ratio}x | {}x{verdict}", self.name, self.target)?;
+        match server_micros(&self.ours).zip(server_micros(&self.theirs)) {
+            Some((ours, theirs)) => write!(f, " | {ours} and {theirs} µs"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Job {
     PutMany,
     /// The median time of `size` rounds of entering and leaving.
     Barrier,
+    /// The median time until `tasks` instances are registered, over `size` rounds.
+    RegisterAll,
     /// The median time of each session's first lock, after `millis` of idleness.
     FirstLock,
     /// The median time from a resignation to the next leader, after `millis` in line.
@@ -45,7 +47,7 @@ pub enum Cycle {
     ReadWriteLock,
     /// Of `size` paths.
     MultiLock,
-    /// Join, lead and resign.
+    /// Join, lead, and leave without waiting for the delete, as Curator does.
     Election,
     Counter,
     /// Each on the next of `NODES` nodes, which have `size` bytes.
@@ -58,6 +60,8 @@ pub enum Cycle {
     SharedTrySet,
     /// Register `size` instances one by one, beside as many others, and unregister them.
     Register,
+    /// Put an item into a queue that nobody takes from.
+    PutOne,
     /// Read `size` instances.
     Instances,
     /// Join, see all `size` members, and leave.
@@ -167,10 +171,13 @@ pub const ON_CLUSTER: &[Workload] = &[
     repeat("Get, 2 tasks", 1.0, Get).size(100).tasks(2).millis(300).loopback(),
     repeat("Get, 8 tasks", 1.0, Get).size(10).tasks(8).millis(300).loopback(),
     repeat("Get, 1,000 tasks", 1.0, Get).size(10).tasks(1000).millis(500).loopback(),
-    repeat("Get of 100 kB, 64 tasks", 1.0, Get).size(100_000).tasks(64).millis(500).loopback().rounds(1),
+    repeat("Get of 100 kB, 64 tasks", 1.0, Get).size(100_000).tasks(64).millis(500).loopback(),
     repeat("Set, 2 tasks", 1.0, Set).size(100).tasks(2).millis(300).loopback(),
     repeat("Set, 8 tasks", 1.0, Set).size(10).tasks(8).millis(300).loopback(),
     repeat("Set, 1,000 tasks", 1.0, Set).size(10).tasks(1000).millis(500).loopback(),
+    repeat("Set of 100 kB, 64 tasks", 1.0, Set).size(100_000).tasks(64).millis(500).loopback(),
+    repeat("Queue, single puts from 64 tasks", 4.0, PutOne).tasks(64).loopback().warm(),
+    row("Registry, register 200 at once", 4.0, RegisterAll).tasks(200).size(9).loopback().warm(),
     repeat("Gets, sets and version conflicts, 64 tasks", 4.0, Mix).size(100).tasks(64).millis(500).loopback().warm(),
     repeat("Mutex on a new key each time, 64 tasks", 8.0, NewKey).tasks(64).loopback().warm(),
 ];

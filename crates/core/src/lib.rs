@@ -85,7 +85,7 @@ mod watch;
 pub mod internal {
     pub use crate::folder::{Capacity, ChildChange, Children, Receipt, Stamp, ensure};
     pub use crate::hold::{Handover, LONGEST_DELAY, Sibling};
-    pub use crate::session::Local;
+    pub use crate::session::{Local, strand};
     pub use crate::types::{Unexpanded, lock};
 }
 

@@ -56,6 +56,8 @@
 //!   differ, `contenders` shows the old one until the lock is granted. In an election, or another
 //!   recipe that is built on a mutex, a node passes only between tasks with the same identity.
 //! - Readers that waited inside the process together share one node.
+//! - Up to 16 tasks that waited there for one permit each share a place in a semaphore's line, if its limit is 16 or less.
+//!   Another process can then have to wait for 31.
 
 // This crate's tests are in the repository's tests/tests/recipes/lock.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]

@@ -13,7 +13,7 @@ use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result};
 use crate::acquire::{Mode, node_deleted};
 use crate::blockers::{Blockers, has_handed_over};
 use crate::contender;
-use crate::local_line::{self, Request, Won};
+use crate::local_line::{self, Request, Turn, Won};
 use crate::order::{self, Kind};
 
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ pub(crate) struct Line {
 
 /// A contender that has a node in the line.
 pub(crate) struct Joined {
-    node: OwnedNode,
+    pub(crate) node: OwnedNode,
     pub(crate) blockers: Blockers,
 }
 
@@ -130,7 +130,7 @@ impl Request for Line {
         !matches!(self.kind, Kind::Recipe(_)) || self.identity == other.identity
     }
 
-    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+    async fn attempt(self, session: Session, Turn { mode, .. }: Turn) -> Result<Won> {
         // This also keeps callers that give up from making nodes faster than they are removed.
         session.flush_deletes(&self.path).await;
         if mode == Mode::Try && Self::any_looks_taken(std::slice::from_ref(&self), &session).await?

@@ -15,7 +15,7 @@ use futures_util::future::{AbortHandle, Abortable, abortable, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
-use zk_recipes_core::internal::{Local, lock};
+use zk_recipes_core::internal::{Local, lock, strand};
 use zk_recipes_core::recipe::{OwnedNode, Session, spawn};
 use zk_recipes_core::{Error, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ use crate::revoke;
 
 /// How many callers may have an attempt at once. It is enough to have the next node ready at each
 /// release, while the creates of later ones are on their way.
-const WINDOW: usize = 16;
+pub(crate) const WINDOW: usize = 16;
 /// The ticket of the caller that found nobody there.
 const FIRST: u64 = 0;
 
@@ -43,7 +43,16 @@ pub(crate) trait Request: Clone + Send + Sync + 'static {
     /// Whether nodes that were made for `other` would do for it, once they hold its data.
     fn can_take_over(&self, other: &Self) -> bool;
 
-    fn attempt(self, session: Session, mode: Mode) -> impl Future<Output = Result<Won>> + Send;
+    fn attempt(self, session: Session, turn: Turn) -> impl Future<Output = Result<Won>> + Send;
+}
+
+/// What an attempt is told of its caller.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn {
+    pub(crate) mode: Mode,
+    pub(crate) ticket: u64,
+    /// Callers up to this ticket had asked before the attempt began.
+    pub(crate) asked_before: u64,
 }
 
 enum Message<R> {
@@ -88,7 +97,10 @@ pub(crate) async fn in_turn<R: Request>(session: &Session, request: &R, mode: Mo
     match outcome {
         Some(outcome) => outcome.await.unwrap_or_else(closed),
         // On the heap, so that a task that only waits takes little memory.
-        None => Box::pin(request.clone().attempt(session.clone(), mode)).await,
+        None => {
+            let turn = Turn { mode, ticket: FIRST, asked_before: FIRST };
+            Box::pin(request.clone().attempt(session.clone(), turn)).await
+        }
     }
 }
 
@@ -197,7 +209,8 @@ impl<R: Request> LocalLine<R> {
         let asked_before =
             *self.queue.last_key_value().filter(|_| self.places.len() < self.window)?.0;
         let (ticket, caller) = self.queue.pop_first()?;
-        let attempt = caller.request.clone().attempt(session.clone(), self.mode);
+        let turn = Turn { mode: self.mode, ticket, asked_before };
+        let attempt = strand(ticket, caller.request.clone().attempt(session.clone(), turn));
         let (attempt, abort) = abortable(attempt.map(move |outcome| (ticket, outcome)));
         self.places.push(Place {
             ticket,

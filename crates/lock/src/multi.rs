@@ -14,7 +14,7 @@ use zk_recipes_core::{Client, Error, ErrorKind, Guard, Hold, Multiple, Result, p
 
 use crate::acquire::{self, Acquire, Mode, node_deleted};
 use crate::line::Line;
-use crate::local_line::{Request, Won, in_turn};
+use crate::local_line::{Request, Turn, Won, in_turn};
 use crate::order::Kind;
 use crate::{Contender, contender};
 
@@ -169,7 +169,7 @@ impl Request for MultiLock {
         true
     }
 
-    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+    async fn attempt(self, session: Session, Turn { mode, .. }: Turn) -> Result<Won> {
         match mode {
             Mode::Wait => self.wait_for_all(&session).await.map(Some),
             _ => self.try_all(&session).await,

@@ -7,11 +7,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{OptionFuture, join};
 use scopeguard::{ScopeGuard, guard};
 use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{self, IfTaken, Session};
-use zk_recipes_core::{Error, ErrorKind, Result};
+use zk_recipes_core::{Client, Error, ErrorKind, Result};
 
 use crate::backlog::ItemState;
 use crate::claim::Claim;
@@ -24,10 +24,14 @@ const HANG_BACK: Duration = Duration::from_millis(20);
 pub(crate) type Uncounted = ScopeGuard<Claim, fn(Claim)>;
 
 fn uncounted(claim: Claim) -> Uncounted {
-    // If that fails, the claim has been lost, and the item is free already.
-    guard(claim, |claim| {
-        claim.pick.engine.client.clone().release_in_background(async { _ = claim.release().await })
-    })
+    guard(claim, |claim| give_back(&claim.pick.engine.client.clone(), async { Some(claim) }))
+}
+
+/// If that fails, the claim has been lost, and the item is free already.
+fn give_back(client: &Client, claim: impl Future<Output = Option<Claim>> + Send + 'static) {
+    client.release_in_background(async {
+        _ = OptionFuture::from(claim.await.map(Claim::release)).await
+    });
 }
 
 impl Engine {
@@ -58,13 +62,8 @@ impl Engine {
         let mut search = Search { session: &session, settings, backlog, streaks, began, may_wait };
         while let Some(pick) = self.pick(&search).await? {
             let task = recipe::spawn(&self.client, Claim::make(session.clone(), pick));
-            let mut task = guard(task, |task| {
-                self.client.release_in_background(async {
-                    if let Ok(Ok(Some(claim))) = task.await {
-                        _ = claim.release().await;
-                    }
-                });
-            });
+            let mut task =
+                guard(task, |task| give_back(&self.client, async { task.await.ok()?.ok()? }));
             let made = (&mut *task).await;
             drop(ScopeGuard::into_inner(task));
             let closed = |_| Error::new(ErrorKind::Closed, "take", &settings.path);

@@ -9,6 +9,7 @@ use zk_recipes::Client;
 use zk_recipes::barrier::DoubleBarrier;
 use zk_recipes::counter::{AtomicCounter, Count, SharedCount};
 use zk_recipes::discovery::PersistentNode;
+use zk_recipes::lock::Semaphore;
 use zk_recipes::queue::Queue;
 use zk_recipes_sim::{Process, Simulation};
 use zk_recipes_tests::Result;
@@ -60,6 +61,26 @@ async fn a_shared_value_shows_its_own_write_after_one_round_trip() -> Result<()>
     fleet.clients[1].set("/count", Count(4)).await?;
     tokio::time::sleep(2 * ROUND_TRIP).await;
     assert_eq!(count.get()?.value, Count(4));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_passes_a_semaphore_in_order_within_its_limit_and_in_few_round_trips() -> Result<()>
+{
+    let fleet = Fleet::of(1, ROUND_TRIP).await?;
+    let semaphore = Semaphore::new(&fleet.clients[0], "/pool", 4);
+    let (holders, most, granted) = (AtomicU32::new(0), AtomicU32::new(0), AtomicU32::new(0));
+    let turn = async |asked: u32| {
+        let _permit = semaphore.acquire(1).await?;
+        assert!(granted.fetch_add(1, SeqCst).abs_diff(asked) <= 4, "{asked}");
+        most.fetch_max(holders.fetch_add(1, SeqCst) + 1, SeqCst);
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        holders.fetch_sub(1, SeqCst);
+        Ok(())
+    };
+    let (_, round_trips) = fleet.count(try_join_all((0..320).map(turn))).await?;
+    assert_eq!(most.load(SeqCst), 4);
+    assert!(round_trips < 160, "{round_trips}");
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use zk_recipes::counter::{AtomicCounter, SharedValue};
 use zk_recipes::discovery::{GroupMember, ServiceRegistry};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::{MultiLock, Mutex, RwLock, Semaphore};
+use zk_recipes::queue::Queue;
 use zk_recipes::{Client, ErrorKind};
 
 use super::{SERVICE, instance, millis_since, sleep_millis};
@@ -25,7 +26,7 @@ async fn repeat(
     size: usize,
     laps: impl Iterator<Item = usize>,
 ) -> Result<()> {
-    let (mut shared, data) = (None, vec![0; size]);
+    let (mut shared, mut queue, data) = (None, None, vec![0; size]);
     let node = |lap| format!("{path}/{}", lap % NODES);
     for lap in laps {
         match cycle {
@@ -47,9 +48,7 @@ async fn repeat(
                 MultiLock::new(client, paths).lock().await?.release().await?;
             }
             Cycle::Election => {
-                let candidacy = LeaderLatch::new(client, path, "").join()?;
-                candidacy.leadership().await?;
-                candidacy.resign().await?;
+                LeaderLatch::new(client, path, "").join()?.leadership().await?;
             }
             Cycle::Counter => {
                 AtomicCounter::<i64>::new(client, format!("{path}/count")).increment().await?;
@@ -80,6 +79,9 @@ async fn repeat(
                 for registration in registered {
                     registration.unregister().await?;
                 }
+            }
+            Cycle::PutOne => {
+                queue.get_or_insert_with(|| Queue::<Vec<u8>>::new(client, path)).put(DATA).await?;
             }
             Cycle::Instances => {
                 let listing = ServiceRegistry::new(client, path).instances(SERVICE).await?;

@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use tokio::task::JoinSet;
 use zk_recipes::Client;
 use zk_recipes::barrier::DoubleBarrier;
+use zk_recipes::discovery::ServiceRegistry;
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::Mutex;
 
-use super::{millis_since, sleep_millis};
+use super::{instance, millis_since, sleep_millis};
 use crate::report::percentile;
 
 /// Each round has a path of its own, which Curator needs.
@@ -24,6 +26,26 @@ pub async fn barriers(clients: &[Client], path: &str, rounds: usize) -> Result<f
         }
         members.join_all().await.into_iter().collect::<Result<(), _>>()?;
         samples.push(millis_since(start));
+    }
+    Ok(percentile(&samples, 50))
+}
+
+pub async fn registrations(
+    client: &Client,
+    path: &str,
+    tasks: usize,
+    rounds: usize,
+) -> Result<f64> {
+    let mut samples = Vec::new();
+    for _ in 0..rounds {
+        let (start, mut registering) = (Instant::now(), JoinSet::new());
+        for _ in 0..tasks {
+            let registry = ServiceRegistry::new(client, path);
+            registering.spawn(async move { registry.register(instance()).await });
+        }
+        let registered = registering.join_all().await;
+        samples.push(millis_since(start));
+        try_join_all(registered.into_iter().map(async |it| it?.unregister().await)).await?;
     }
     Ok(percentile(&samples, 50))
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::{Attempts, Client, Scope, read_all};
+use super::{Attempts, Client, Config, Scope, read_all};
 use crate::session::{Answer, Connection, Fault, Priority};
 use crate::transport::{Read, Response};
 use crate::types::{ErrorKind, Node, Result, path, unless};
@@ -26,23 +26,14 @@ impl<S: Scope> Client<S> {
         let resolved = paths.into_iter().map(|path| config.resolve("get", path.as_ref()));
         let paths = &resolved.collect::<Result<Vec<_>>>()?;
         let read = |connection: Connection| async move {
-            if let Some(watches) = self.shared.watches.get() {
-                watches.sync_main(&connection).await?;
-            }
             let mut nodes = HashMap::with_capacity(paths.len());
-            let note = |path: String, read: Result<Response>| match read {
-                Ok(Response::Node(node)) => _ = nodes.insert(path, Ok(node)),
-                Ok(_) => {}
-                Err(error) => {
-                    _ = nodes.insert(path.clone(), Err(error.during("get", config.relative(&path))))
-                }
-            };
-            read_all(config, &connection, Read::Data, paths.clone(), note).await?;
+            let note = |path, node| _ = nodes.insert(path, node);
+            read_nodes(config, &connection, paths.clone(), note).await?;
             let unread =
                 || Fault::explained(ErrorKind::Refused, "its reply does not fit the request");
             paths.iter().map(|path| nodes.get(path).cloned().ok_or_else(unread)).collect()
         };
-        Attempts::new(self, "get", "").read(read).await
+        self.read("get", "", read).await
     }
 
     /// The names and nodes of those children of `path` that `keep` chooses by name, in the order of their
@@ -65,17 +56,12 @@ impl<S: Scope> Client<S> {
             let names = connection.children(full).await?;
             let paths = names.iter().filter(|name| keep(name)).map(|name| path::join(full, name));
             let mut children = Vec::new();
-            let note = |child: String, read: Result<Response>| {
-                let node = match read {
-                    Ok(Response::Node(node)) => Ok(node),
-                    Err(error) if error.kind() != ErrorKind::NoNode => {
-                        Err(error.during("get", config.relative(&child)))
-                    }
-                    _ => return,
-                };
-                children.push((path::split(&child).1.to_owned(), node));
+            let note = |child: String, node: Result<Node>| {
+                if !node.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoNode) {
+                    children.push((path::split(&child).1.to_owned(), node));
+                }
             };
-            read_all(config, &connection, Read::Data, paths.collect(), note).await?;
+            read_nodes(config, &connection, paths.collect(), note).await?;
             if is_long {
                 self.watch_session().note_delivery();
             }
@@ -97,4 +83,22 @@ impl<S: Scope> Client<S> {
         connection.empty_write(Priority::Normal).await?;
         Ok(connection)
     }
+}
+
+/// Calls `each` with each of the server's `paths`, and what a `get` of it would give.
+async fn read_nodes(
+    config: &Config,
+    connection: &Connection,
+    paths: Vec<String>,
+    mut each: impl FnMut(String, Result<Node>),
+) -> Answer<()> {
+    let note = |path: String, read: Result<Response>| match read {
+        Ok(Response::Node(node)) => each(path, Ok(node)),
+        Ok(_) => {}
+        Err(error) => {
+            let error = error.during("get", config.relative(&path));
+            each(path, Err(error));
+        }
+    };
+    read_all(config, connection, Read::Data, paths, note).await
 }

@@ -81,7 +81,7 @@ impl<S: Scope> Client<S> {
             .await
     }
 
-    async fn read<T, F>(
+    pub(super) async fn read<T, F>(
         &self,
         operation: &'static str,
         path: &str,

@@ -74,18 +74,16 @@ impl Receipt {
             Err(error) if error.is_outcome_unknown() => {
                 return self.was_applied(client).await.ok_or(error.clone());
             }
-            // It has been deleted, or restored from a backup, and the spare ones probably with it. Under a
-            // quota, they take room that others need.
-            Err(error)
-                if error.path() == self.node.path() || error.kind() == ErrorKind::QuotaExceeded =>
-            {
+            // It has been deleted, or restored from a backup, and the spare ones probably with it.
+            Err(error) if error.path() == self.node.path() => {
                 lock(&self.pool.spare).iter_mut().for_each(Vec::clear);
                 let is_at_fault = error.kind() == ErrorKind::NoNode || self.version > 0;
-                return if is_at_fault && error.path() == self.node.path() {
-                    Ok(false)
-                } else {
-                    Err(error.clone())
-                };
+                return if is_at_fault { Ok(false) } else { Err(error.clone()) };
+            }
+            // They take room that others need.
+            Err(error) if error.kind() == ErrorKind::QuotaExceeded => {
+                lock(&self.pool.spare).iter_mut().for_each(Vec::clear);
+                return Err(error.clone());
             }
             Err(_) => {}
         }

@@ -11,8 +11,8 @@ use crate::session::{Fired, Trigger};
 use crate::transport::Instant;
 use crate::types::Result;
 
-/// A node that is given up sooner than this never pays for a watch.
-const UNWATCHED: Duration = Duration::from_millis(2);
+/// A node that is given up sooner than this never pays for a watch. It allows for a few writes to a disk.
+const UNWATCHED: Duration = Duration::from_millis(10);
 
 /// Its calls may be dropped at any point: the state is kept here.
 pub(super) struct OwnWatch {

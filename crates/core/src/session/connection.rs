@@ -18,12 +18,12 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::listeners::Listener;
+use super::origin::Origin;
 use super::path_counts::PathCounts;
 use super::{Answer, Fault, SessionState};
-use crate::transport::{
-    Endpoint, EventKind, Instant, Request, Response, ServerVersion, WatchId, Write,
-};
-use crate::types::{ErrorKind, WatchEvent, lock};
+use crate::transport::{Endpoint, Instant, Request, Response, ServerVersion, WatchId, Write};
+use crate::types::{ErrorKind, lock};
 
 /// Dropping the last clone closes the connection, and leaves the session open.
 #[derive(Clone)]
@@ -87,8 +87,9 @@ pub(super) struct Job {
     pub(super) listener: Option<Listener>,
     pub(super) is_withdrawn: Option<IsWithdrawn>,
     pub(super) priority: Priority,
-    /// The task that made it, whose requests keep their order.
-    pub(super) task: Option<tokio::task::Id>,
+    pub(super) origin: Origin,
+    /// Whether it creates the first child of a container that went before it, which would otherwise stay for ever.
+    pub(super) is_needed_by_parent: bool,
     /// Whether it was part of a merged transaction that was refused.
     pub(super) was_rolled_back: bool,
     /// For a read in flight: the merged transaction up to which a refusal voids its reply.
@@ -97,12 +98,6 @@ pub(super) struct Job {
 
 /// Settled by whichever comes first: the caller withdraws its requests, or the first of them is sent.
 pub(super) type IsWithdrawn = Arc<OnceLock<bool>>;
-
-/// Where the events of a watch go.
-pub(super) enum Listener {
-    Once(oneshot::Sender<EventKind>),
-    Persistent(mpsc::UnboundedSender<WatchEvent>),
-}
 
 /// The reply to a request that has been queued.
 pub(crate) struct PendingReply {
@@ -239,7 +234,8 @@ impl Job {
             listener,
             is_withdrawn: is_withdrawn.clone(),
             priority,
-            task: tokio::task::try_id(),
+            origin: Origin::current(),
+            is_needed_by_parent: false,
             was_rolled_back: false,
             rests_on: None,
         };
@@ -256,6 +252,11 @@ impl Job {
             && self.is_withdrawn.as_ref().is_none_or(|flag| !*flag.get_or_init(|| false))
     }
 
+    /// Whether nobody waits for it any more, and no request that has been sent needs it.
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.priority == Priority::Normal && self.reply.is_closed() && !self.is_needed_by_parent
+    }
+
     /// Whether its caller no longer wants it sent.
     pub(super) fn is_abandoned(&self) -> bool {
         if self.priority != Priority::Normal {
@@ -264,12 +265,7 @@ impl Job {
         if let Some(is_withdrawn) = self.is_withdrawn.as_ref().and_then(|flag| flag.get()) {
             return *is_withdrawn;
         }
-        self.reply.is_closed()
-            || match &self.listener {
-                Some(Listener::Once(listener)) => listener.is_closed(),
-                Some(Listener::Persistent(listener)) => listener.is_closed(),
-                None => false,
-            }
+        self.reply.is_closed() || self.listener.as_ref().is_some_and(Listener::is_closed)
     }
 }
 

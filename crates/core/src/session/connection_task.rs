@@ -10,12 +10,11 @@
 //! only of replies that show how far their request went, and takes a request's time from before it left,
 //! so that a delay can only shorten what it proves.
 //!
-//! Requests that wait together are [merged](super::merging). No timer holds any back for that. The task only lets the
-//! callers that it has just answered run first, and waits for a reply while many requests are in flight.
+//! Requests wait in the [`Outbox`], and those that wait together are [merged](super::merging).
 //!
 //! However the task ends, what is still queued fails as unsent, and what is in flight as interrupted.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -25,26 +24,21 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::admission::{Admission, Share};
-use super::connection::{Command, ConnectionInfo, Job, Listener};
+use super::connection::{Command, ConnectionInfo, Job};
 use super::ephemerals::{Effect, Verdict};
 use super::lease::{Proof, Reach};
-use super::merging::{Flight, Lane, MOST_MERGED, Merger, Round, requests_per, response_to};
+use super::listeners::Listeners;
+use super::merging::{Flight, Merger, Round, response_to};
+use super::outbox::Outbox;
 use super::{Answer, Connection, Fault, Priority, SessionState};
 use crate::transport::{
-    Endpoint, ErrorCode, EventKind, Incoming, Instant, RawConnection, Refusal, Request, Response,
+    Endpoint, ErrorCode, Incoming, Instant, RawConnection, Refusal, Request, Response,
     ServerVersion, WatchId,
 };
-use crate::types::{WatchEvent, lock};
+use crate::types::lock;
 
-/// A server that cannot remove watches is rid of this many unwanted ones by a reconnect.
-const MAX_UNWANTED_WATCHES: usize = 10_000;
 /// How many replies and events are handled before other tasks get a turn.
 const MESSAGES_PER_POLL: usize = 1024;
-
-/// With this many requests in flight, or more on a slow link, further ones wait for company.
-const BUSY: usize = 32;
-/// How often in a row other tasks may run before waiting requests are sent.
-const MOST_TURNS: u8 = 8;
 
 /// A connection whose handshake is done.
 pub(super) struct Opened {
@@ -61,27 +55,15 @@ struct ConnectionTask {
     info: Arc<ConnectionInfo>,
     commands: mpsc::UnboundedReceiver<Command>,
     has_handles: bool,
-    /// In the order of their turns: jobs that a refused transaction has sent back, cleanups, and the rest.
-    queues: [VecDeque<Job>; 3],
-    /// The length at which the normal queue is next searched for abandoned jobs.
-    purge_at: usize,
+    outbox: Outbox,
     in_flight: VecDeque<InFlight>,
-    /// Whether the queues wait for the server's list of the session's ephemeral nodes.
+    /// Whether the outbox waits for the server's list of the session's ephemeral nodes.
     is_recounting: bool,
-    listeners: BTreeMap<WatchId, Listener>,
-    unwanted_watches: BTreeSet<WatchId>,
+    listeners: Listeners,
     admission: Admission,
     merger: Merger,
-    /// How many callers were answered since the last round, and how many jobs waited at the last poll.
-    answered: usize,
-    waited: usize,
-    turns_given: u8,
     proof: Proof,
 }
-
-const AGAIN: usize = 0;
-const CLEANUP: usize = 1;
-const NORMAL: usize = 2;
 
 struct InFlight {
     sent: Instant,
@@ -120,17 +102,12 @@ pub(super) fn start(opened: Opened) -> Connection {
         info: Arc::clone(&info),
         commands,
         has_handles: true,
-        queues: Default::default(),
-        purge_at: 0,
+        outbox: Outbox::default(),
         in_flight: VecDeque::new(),
         is_recounting: false,
-        listeners: BTreeMap::new(),
-        unwanted_watches: BTreeSet::new(),
+        listeners: Listeners::default(),
         admission,
         merger,
-        answered: 0,
-        waited: 0,
-        turns_given: 0,
         proof,
     };
     let ended = info.ended.clone();
@@ -146,7 +123,7 @@ impl ConnectionTask {
         }
         *lock(&self.info.last_poll) = self.now();
         self.take_commands(cx);
-        let is_gathering = self.is_gathering();
+        let is_gathering = self.has_handles && self.outbox.is_gathering();
         if is_gathering {
             cx.waker().wake_by_ref();
         }
@@ -156,7 +133,8 @@ impl ConnectionTask {
             }
             match self.raw.poll_next(cx) {
                 Poll::Ready(Some(Incoming::Event(watch, kind, path))) => {
-                    self.fire(watch, kind, path)
+                    self.info.note_event();
+                    self.listeners.fire(watch, kind, path);
                 }
                 Poll::Ready(Some(Incoming::Reply(reply))) => {
                     if !self.answer(reply) {
@@ -168,7 +146,7 @@ impl ConnectionTask {
                     *lock(&self.info.waiting_since) =
                         self.in_flight.front().map(|oldest| oldest.sent);
                     let is_unused = !self.has_handles && self.in_flight.is_empty();
-                    let is_done = is_unused || self.unwanted_watches.len() > MAX_UNWANTED_WATCHES;
+                    let is_done = is_unused || self.listeners.has_too_many_unwanted();
                     return if is_done { Poll::Ready(()) } else { Poll::Pending };
                 }
             }
@@ -191,49 +169,18 @@ impl ConnectionTask {
         for command in commands {
             match command {
                 Command::Send(job) if job.priority == Priority::Heartbeat => self.send_now(job),
-                Command::Send(job) if job.priority == Priority::Cleanup => {
-                    self.queues[CLEANUP].push_back(job)
-                }
-                Command::Send(job) => self.queues[NORMAL].push_back(job),
+                Command::Send(job) => self.outbox.push(job),
                 Command::RemoveWatch(watch) => self.remove_watch(watch),
             }
         }
-        // Callers that time out and call again must not fill the queue while the server is slow.
-        let queue = &mut self.queues[NORMAL];
-        if queue.len() > self.purge_at {
-            for job in std::mem::take(queue) {
-                if job.is_abandoned() { job.fail(Fault::Unsent) } else { queue.push_back(job) }
-            }
-            self.purge_at = 2 * queue.len() + 1024;
-        }
-    }
-
-    fn waiting(&self) -> usize {
-        self.queues.iter().map(VecDeque::len).sum()
-    }
-
-    /// Whether callers that were answered together are still coming back, so that the runtime should run them first.
-    fn is_gathering(&mut self) -> bool {
-        let waiting = self.waiting();
-        let has_grown = waiting > std::mem::replace(&mut self.waited, waiting);
-        let is_gathering = has_grown
-            && self.has_handles
-            && self.turns_given < MOST_TURNS
-            && waiting < self.answered.min(MOST_MERGED);
-        self.turns_given = if is_gathering { self.turns_given + 1 } else { 0 };
-        is_gathering
     }
 
     /// Sends waiting requests for as long as there is room.
     fn admit(&mut self) {
-        while !self.is_recounting && self.waiting() > 0 {
+        while !self.is_recounting && self.outbox.len() > 0 {
             let mut round = Round::default();
             while self.admit_one(&mut round) {}
-            let is_last = round.is_empty();
-            if !is_last {
-                self.answered = 0;
-            }
-            let has_more = self.waiting() > 0;
+            let (is_last, has_more) = (round.is_empty(), self.outbox.len() > 0);
             for flight in self.merger.close(round, self.admission.idle_round_trip(), has_more) {
                 self.transmit(flight);
             }
@@ -243,42 +190,27 @@ impl ConnectionTask {
                 break;
             }
         }
-        self.waited = self.waiting();
     }
 
     /// Adds the next job to `round` or fails it, unless it has to wait.
     fn admit_one(&mut self, round: &mut Round<(Share, Effect)>) -> bool {
-        let is_busy =
-            self.in_flight.len() >= BUSY.max(requests_per(self.admission.idle_round_trip()));
-        let has_company = !round.is_empty() || self.waiting() >= BUSY;
-        let Some(queue) = self.queues.iter_mut().find(|queue| !queue.is_empty()) else {
-            return false;
-        };
-        let Some(job) = queue.pop_front() else { return false };
-        if job.is_abandoned() {
-            job.fail(Fault::Unsent);
-            return true;
-        }
-        let session = &self.info.session;
+        let (Some(job), session) = (self.outbox.front(), &self.info.session) else { return false };
         let (is_own, is_holding) =
             (job.priority == Priority::Cleanup, !session.lease_users.is_empty());
         let share = self.admission.share_of(&job.request, is_own, is_holding);
-        let lane = self.merger.lane(&job, share.expected_bytes);
-        let waits_for_company =
-            is_busy && !has_company && matches!(lane, Lane::Writes | Lane::Reads(Some(_)));
-        if waits_for_company
-            || !self.admission.has_room_for(&share)
-            || !self.merger.admits(round, &job, lane)
-        {
-            queue.push_front(job);
+        let lane = self.merger.lane(job, share.expected_bytes);
+        let waits_for_company = round.is_empty()
+            && lane.is_merged()
+            && self.outbox.lacks_company(self.in_flight.len(), self.admission.idle_round_trip());
+        let may_go = !waits_for_company
+            && self.admission.has_room_for(&share)
+            && self.merger.admits(round, job, lane);
+        if !may_go && !job.is_abandoned() {
             return false;
         }
-        if !job.take_turn() {
-            job.fail(Fault::Unsent);
-            return true;
-        }
-        // Older servers do not list a session's nodes when they end it, and so have no limit.
         let verdict = match job.request.writes() {
+            _ if !may_go || !job.take_turn() => Verdict::Refused(Fault::Unsent),
+            // Older servers do not list a session's nodes when they end it, and so have no limit.
             writes @ [_, ..] if self.info.version >= ServerVersion::V3_6 => {
                 lock(&session.ephemerals).reserve(writes, session.runtime.now())
             }
@@ -286,14 +218,12 @@ impl ConnectionTask {
         };
         match verdict {
             Verdict::Fits(effect) => {
+                let Some(job) = self.outbox.pop() else { return false };
                 self.admission.admit(&share);
-                round.push(lane, job, (share, effect));
+                self.merger.add(round, lane, job, (share, effect));
             }
-            Verdict::Refused(fault) => job.fail(fault),
-            Verdict::Recount => {
-                queue.push_front(job);
-                self.is_recounting = true;
-            }
+            Verdict::Refused(fault) => self.outbox.pop().map_or((), |job| job.fail(fault)),
+            Verdict::Recount => self.is_recounting = true,
         }
         !self.is_recounting
     }
@@ -301,10 +231,7 @@ impl ConnectionTask {
     fn send_now(&mut self, job: Job) {
         let share = self.admission.share_of(&job.request, false, false);
         self.admission.admit(&share);
-        self.transmit(Flight {
-            request: job.request.clone(),
-            parts: vec![(job, (share, Effect::default()))],
-        });
+        self.transmit(Flight::single((job, (share, Effect::default()))));
     }
 
     fn transmit(&mut self, Flight { request, parts }: Flight<(Share, Effect)>) {
@@ -314,7 +241,9 @@ impl ConnectionTask {
             _ => Reach::Server,
         };
         let parts = parts.into_iter().map(|(mut job, (share, effect))| {
-            self.listeners.extend(job.request.watch().zip(job.listener.take()));
+            if let Some((watch, listener)) = job.request.watch().zip(job.listener.take()) {
+                self.listeners.add(watch, listener);
+            }
             (Some(job), share, effect)
         });
         let (parts, sent) = (parts.collect(), self.now());
@@ -366,6 +295,7 @@ impl ConnectionTask {
             (Ok(Response::Reads(reads)), _) if parts.len() > 1 => {
                 reads.into_iter().map(|read| read.map_err(Fault::from)).collect()
             }
+            (Ok(Response::Done), _) => vec![Ok(Response::Done); parts.len()],
             (reply, _) => vec![reply.map_err(Fault::from)],
         };
         if is_merged_write {
@@ -386,8 +316,7 @@ impl ConnectionTask {
     fn deliver(&mut self, job: Job, effect: Effect, answer: Answer<Response>) {
         let session = &self.info.session;
         if let (Err(_), Some(watch)) = (&answer, job.request.watch()) {
-            self.listeners.remove(&watch);
-            self.unwanted_watches.remove(&watch);
+            self.listeners.forget(watch);
         }
         #[cfg(feature = "gzip")]
         let answer = match answer {
@@ -405,7 +334,9 @@ impl ConnectionTask {
             lock(&session.ephemerals).settle(effect, answer.as_ref());
             answer.iter().for_each(|_| self.merger.note_success(&job.request));
         }
-        self.answered += usize::from(job.reply.send(answer).is_ok());
+        if job.reply.send(answer).is_ok() {
+            self.outbox.note_answer();
+        }
     }
 
     /// Queues again the writes of a merged transaction that was refused, and after them the reads that rested on it.
@@ -424,36 +355,19 @@ impl ConnectionTask {
         let mut steps =
             again.iter().flat_map(|job| job.request.writes().iter().map(|_| &job.request));
         let number = self.merger.settle(refusal.step.and_then(|step| steps.nth(step)));
+        // Its caller may since have released the lock that it was written under.
+        again.retain(|job| !job.is_cancelled());
         let later = self.in_flight.iter_mut().flat_map(|request| &mut request.parts);
         again.extend(later.filter_map(|(job, ..)| job.take_if(|job| job.rests_on >= Some(number))));
-        again.append(&mut self.queues[AGAIN]);
-        self.queues[AGAIN] = again;
-    }
-
-    fn fire(&mut self, watch: WatchId, kind: EventKind, path: String) {
-        self.info.note_event();
-        if let Some(Listener::Persistent(listener)) = self.listeners.get(&watch) {
-            let _ = listener.send(match kind {
-                EventKind::Created => WatchEvent::Created(path),
-                EventKind::Changed => WatchEvent::Changed(path),
-                EventKind::Deleted => WatchEvent::Deleted(path),
-                EventKind::ChildrenChanged => return,
-            });
-        } else if let Some(Listener::Once(listener)) = self.listeners.remove(&watch) {
-            let _ = listener.send(kind);
-        } else {
-            self.unwanted_watches.remove(&watch);
-        }
+        self.outbox.push_again(again);
     }
 
     fn remove_watch(&mut self, watch: WatchId) {
-        match self.listeners.remove(&watch) {
-            // ZooKeeper 3.4 closes the connection at a request to remove a watch, so it is left to fire.
-            Some(_) if self.info.version == ServerVersion::V3_4 => {
-                self.unwanted_watches.insert(watch);
-            }
-            Some(_) => self.raw.remove_watch(watch),
-            None => {}
+        match self.listeners.remove(watch) {
+            // ZooKeeper 3.4 closes the connection at a request to remove a watch.
+            true if self.info.version == ServerVersion::V3_4 => self.listeners.leave_to_fire(watch),
+            true => self.raw.remove_watch(watch),
+            false => {}
         }
     }
 }
@@ -480,10 +394,8 @@ impl Drop for ConnectionTask {
         self.commands.close();
         while let Ok(command) = self.commands.try_recv() {
             if let Command::Send(job) = command {
-                self.queues[NORMAL].push_back(job);
+                job.fail(Fault::Unsent);
             }
         }
-        let unsent = self.queues.iter_mut().flat_map(|queue| queue.drain(..));
-        unsent.for_each(|job| job.fail(Fault::Unsent));
     }
 }

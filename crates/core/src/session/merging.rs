@@ -1,27 +1,25 @@
 //! Decides which waiting requests travel as one, since a server spends about the same on a request whether it has one
 //! step or fifty. This module does no I/O and reads no clock.
 //!
-//! The requests that wait are sent in *rounds*: first those that go alone, then the writes as one transaction, then the
-//! reads as multi-reads. That changes their order, and so does a refusal, which rolls the whole transaction back: each of
+//! The requests that wait are sent in *rounds*: first the reads that depend on no write, since a server holds a read up
+//! until its client's earlier writes are on disk; then the requests that go alone; then the writes as one transaction; and
+//! then the other reads. That changes their order, and so does a refusal, which rolls the whole transaction back: each of
 //! its writes is then sent again alone, and gets its own answer. No caller can tell, because of two rules.
 //!
-//! 1. **A request stays behind those that it depends on:** its task's earlier ones, and writes that touch a node which it
-//!    touches. A create or a delete touches its parent too. Any others are concurrent, and could have come in either order.
+//! 1. **A request stays behind those that it [depends on](super::footprint).**
 //! 2. **Nothing takes effect behind a merged transaction that it depends on, until that has succeeded.** A write or a
 //!    watch waits for the answer. A plain read is sent at once, and sent again if the transaction is refused.
-//!
-//! The steps of a transaction share a zxid, and recipes order nodes by theirs. So it never has two writes to one node, two
-//! contenders for one lock, or an ephemeral and a persistent sibling, such as a barrier's member and its flag.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::connection::Job;
+use super::footprint::{Footprint, SharedZxid, path_of};
+use super::origin::Origin;
 use crate::transport::{Read, Request, Response, ServerVersion, Write};
-use crate::types::{CreateMode, Outcome, path};
+use crate::types::{CreateMode, Outcome};
 
 pub(super) const MOST_MERGED: usize = 128;
 /// Beyond this, a request or its reply costs more than merging saves.
@@ -34,9 +32,6 @@ const COST_OF_A_REQUEST: Duration = Duration::from_micros(25);
 const WORTH_A_ROUND_TRIP: (usize, usize) = (8, MOST_MERGED);
 /// After a refusal, so many writes of that kind go alone. Each further one doubles that, up to the second number.
 const ALONE_AFTER_REFUSAL: (u32, u32) = (64, 4096);
-
-/// The hashes of tasks and nodes. A collision only makes a request wait.
-type Footprint = FxHashSet<u64>;
 
 /// A job that may be sent, and what its sender keeps with it.
 pub(super) type Part<T> = (Job, T);
@@ -51,8 +46,39 @@ pub(super) struct Flight<T> {
 pub(super) enum Lane {
     Alone,
     Writes,
-    /// With the kind of multi-read that it can join.
-    Reads(Option<Read>),
+    Reads(Reads),
+}
+
+/// How plain reads travel together.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reads {
+    Multi(Read),
+    /// One serves them all.
+    Syncs,
+    OneByOne,
+}
+
+impl Lane {
+    pub(super) fn is_merged(self) -> bool {
+        !matches!(self, Self::Alone | Self::Reads(Reads::OneByOne))
+    }
+}
+
+/// Writes that are refused for the same sort of reason.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    Set,
+    Delete,
+    Container,
+    Create,
+    Conditional,
+    Transaction,
+}
+
+/// How many writes of a kind are still to go alone, and how many after its next refusal.
+struct Penalty {
+    left: u32,
+    next: u32,
 }
 
 /// What one connection knows of its merged transactions.
@@ -64,69 +90,90 @@ pub(super) struct Merger {
     sent: u64,
     /// A server that allows no ephemeral nodes says so only to a single create, and ends the session over a transaction.
     allows_ephemerals: bool,
-    /// For each [`kind`] of write: how many are still to go alone, and how many after the next refusal.
-    alone: [(u32, u32); KINDS],
+    penalties: FxHashMap<Kind, Penalty>,
 }
 
 pub(super) struct Round<T> {
+    early: Groups<T>,
     alone: Vec<Part<T>>,
     writes: Vec<Part<T>>,
-    reads: Vec<(Option<Read>, Vec<Part<T>>)>,
+    late: Groups<T>,
     write_bytes: usize,
-    footprint: Footprint,
-    /// The [`marks`] that no further write of the transaction may have.
-    excluded: Footprint,
-    /// For each task that has reads, the place in `reads` of its last.
-    readers: FxHashMap<u64, usize>,
+    zxid: SharedZxid,
+    of_alone: Footprint,
+    of_writes: Footprint,
+}
+
+/// Reads, in the order of sending.
+struct Groups<T> {
+    groups: Vec<(Reads, Vec<Part<T>>)>,
+    /// For each origin, the group of its last read.
+    last: FxHashMap<Origin, usize>,
 }
 
 impl<T> Default for Round<T> {
     fn default() -> Self {
-        let (alone, writes, reads, write_bytes, footprint, excluded, readers) = Default::default();
-        Self { alone, writes, reads, write_bytes, footprint, excluded, readers }
+        let reads = || Groups { groups: Vec::new(), last: FxHashMap::default() };
+        let (alone, writes, write_bytes, zxid, of_alone, of_writes) = Default::default();
+        Self {
+            early: reads(),
+            alone,
+            writes,
+            late: reads(),
+            write_bytes,
+            zxid,
+            of_alone,
+            of_writes,
+        }
     }
 }
 
 impl Merger {
     pub(super) fn new(version: ServerVersion, largest_request: usize) -> Self {
         let largest_request = LARGEST_TRANSACTION.min(largest_request / 2);
-        let alone = [(0, ALONE_AFTER_REFUSAL.0); KINDS];
         Self {
             version,
             largest_request,
             unanswered: VecDeque::new(),
             sent: 0,
             allows_ephemerals: false,
-            alone,
+            penalties: FxHashMap::default(),
         }
     }
 
     /// Where `job` goes in a round that has nothing else. Its request and reply are expected to take `bytes`.
     pub(super) fn lane(&self, job: &Job, bytes: usize) -> Lane {
         let is_small = bytes <= LARGEST_PART;
-        let read = |read| {
-            Lane::Reads(Some(read).filter(|_| is_small && self.version >= ServerVersion::V3_6))
-        };
+        let can_merge_reads = is_small && self.version >= ServerVersion::V3_6;
         match &job.request {
-            Request::Get(_, None) => read(Read::Data),
-            Request::Children(_, None) => read(Read::Children),
-            Request::Exists(_, None)
+            Request::Get(_, None) if can_merge_reads => Lane::Reads(Reads::Multi(Read::Data)),
+            Request::Children(_, None) if can_merge_reads => {
+                Lane::Reads(Reads::Multi(Read::Children))
+            }
+            Request::Sync => Lane::Reads(Reads::Syncs),
+            Request::Get(_, None)
+            | Request::Children(_, None)
+            | Request::Exists(_, None)
             | Request::GetAcl(_)
-            | Request::MultiRead(..)
-            | Request::Sync => Lane::Reads(None),
+            | Request::MultiRead(..) => Lane::Reads(Reads::OneByOne),
             request @ (Request::Write(_) | Request::Multi(_))
-                if is_small && !job.was_rolled_back && self.alone[kind(request)].0 == 0 =>
+                if is_small
+                    && !job.was_rolled_back
+                    && self.penalties.get(&Kind::of(request)).is_none_or(|it| it.left == 0)
+                    && request.writes().iter().all(|write| self.can_be_a_step(job, write)) =>
             {
-                let can_merge = request.writes().iter().all(|write| self.can_be_a_step(write));
-                if can_merge { Lane::Writes } else { Lane::Alone }
+                Lane::Writes
             }
             _ => Lane::Alone,
         }
     }
 
-    fn can_be_a_step(&self, write: &Write) -> bool {
+    fn can_be_a_step(&self, job: &Job, write: &Write) -> bool {
         let Write::Create { mode, .. } = write else { return true };
+        // The rest of its crowd could not share its zxid, and would have to wait for the answer.
+        let is_in_a_crowd = *mode == CreateMode::EphemeralSequential && job.origin.is_strand();
         self.version > ServerVersion::V3_4
+            && !is_in_a_crowd
             && mode.ttl().is_none()
             && (self.allows_ephemerals || !mode.is_ephemeral())
     }
@@ -142,13 +189,37 @@ impl Merger {
         };
         let fits = match lane {
             Lane::Writes if round.writes.is_empty() => true,
-            Lane::Writes => {
-                !is_full() && marks(&job.request).all(|(own, _)| !round.excluded.contains(&own))
-            }
-            _ => !depends_on(job, &round.footprint),
+            Lane::Writes => !is_full() && round.zxid.allows(&job.request),
+            _ => !round.of_writes.holds_back(job),
         };
-        fits && !round.readers.contains_key(&hash(job.task))
-            && !self.unanswered.iter().any(|(_, footprint)| depends_on(job, footprint))
+        fits && !round.late.last.contains_key(&job.origin) && !self.rests_on_unanswered(job)
+    }
+
+    fn rests_on_unanswered(&self, job: &Job) -> bool {
+        self.unanswered.iter().any(|(_, footprint)| footprint.holds_back(job))
+    }
+
+    /// Adds a job that `round` [admits](Self::admits).
+    pub(super) fn add<T>(&self, round: &mut Round<T>, lane: Lane, job: Job, kept: T) {
+        match lane {
+            Lane::Alone => {
+                round.of_alone.add(&job);
+                round.alone.push((job, kept));
+            }
+            Lane::Writes => {
+                round.write_bytes += job.request.size();
+                round.zxid.add(&job.request);
+                round.of_writes.add(&job);
+                round.writes.push((job, kept));
+            }
+            Lane::Reads(reads) => {
+                let is_late = round.late.last.contains_key(&job.origin)
+                    || round.of_alone.holds_back(&job)
+                    || round.of_writes.holds_back(&job)
+                    || self.rests_on_unanswered(&job);
+                if is_late { &mut round.late } else { &mut round.early }.push(reads, job, kept);
+            }
+        }
     }
 
     /// The requests that carry a round, in the order of sending. `round_trip` is that of an idle link, and
@@ -159,13 +230,14 @@ impl Merger {
         round_trip: Duration,
         has_more: bool,
     ) -> Vec<Flight<T>> {
-        let Round { alone, writes, reads, footprint, .. } = round;
+        let Round { early, alone, writes, mut late, of_writes, .. } = round;
         for (job, _) in alone.iter().filter(|(job, _)| !job.request.writes().is_empty()) {
-            let (left, _) = &mut self.alone[kind(&job.request)];
-            *left = left.saturating_sub(1);
+            let penalty = self.penalties.get_mut(&Kind::of(&job.request));
+            penalty.into_iter().for_each(|it| it.left = it.left.saturating_sub(1));
         }
-        let single = |part: Part<T>| Flight { request: part.0.request.clone(), parts: vec![part] };
-        let mut flights = Vec::from_iter(alone.into_iter().map(single));
+        let mut flights = Vec::new();
+        early.close(&mut flights);
+        flights.extend(alone.into_iter().map(Flight::single));
         let steps = || writes.iter().flat_map(|(job, _)| job.request.writes());
         let fewest = match !has_more && steps().all(|step| matches!(step, Write::Set { .. })) {
             true => 2,
@@ -173,26 +245,18 @@ impl Merger {
         };
         if writes.len() >= fewest {
             self.sent += 1;
-            self.unanswered.push_back((self.sent, footprint));
+            self.unanswered.push_back((self.sent, of_writes));
             flights.push(Flight {
                 request: Request::Multi(steps().cloned().collect()),
                 parts: writes,
             });
         } else {
-            flights.extend(writes.into_iter().map(single));
+            flights.extend(writes.into_iter().map(Flight::single));
         }
-        for (read, mut parts) in reads {
-            parts.iter_mut().for_each(|(job, _)| job.rests_on = self.note_read(job));
-            match read.filter(|_| parts.len() > 1) {
-                Some(read) => {
-                    let paths =
-                        parts.iter().flat_map(|(job, _)| path_of(&job.request)).map(str::to_owned);
-                    flights
-                        .push(Flight { request: Request::MultiRead(read, paths.collect()), parts });
-                }
-                None => flights.extend(parts.into_iter().map(single)),
-            }
+        for (job, _) in late.groups.iter_mut().flat_map(|(_, parts)| parts) {
+            job.rests_on = self.note_read(job);
         }
+        late.close(&mut flights);
         flights
     }
 
@@ -207,12 +271,14 @@ impl Merger {
     pub(super) fn settle(&mut self, culprit: Option<&Request>) -> u64 {
         match culprit {
             Some(request) => {
-                let (left, next) = &mut self.alone[kind(request)];
-                (*left, *next) = (*next, (*next * 2).min(ALONE_AFTER_REFUSAL.1));
+                let first = Penalty { left: 0, next: ALONE_AFTER_REFUSAL.0 };
+                let penalty = self.penalties.entry(Kind::of(request)).or_insert(first);
+                let next = (penalty.next * 2).min(ALONE_AFTER_REFUSAL.1);
+                *penalty = Penalty { left: penalty.next, next };
             }
             None => {
-                let ready = self.alone.iter_mut().filter(|(left, _)| *left == 0);
-                ready.for_each(|(_, next)| *next = (*next - 1).max(ALONE_AFTER_REFUSAL.0));
+                let served = self.penalties.values_mut().filter(|it| it.left == 0);
+                served.for_each(|it| it.next = (it.next - 1).max(ALONE_AFTER_REFUSAL.0));
             }
         }
         self.unanswered.pop_front().map_or(0, |(number, _)| number)
@@ -221,38 +287,62 @@ impl Merger {
     /// The number of the last transaction that a read depends on. The read may be sent again, so what its task does
     /// next depends on that transaction too.
     fn note_read(&mut self, job: &Job) -> Option<u64> {
-        let (number, footprint) =
-            self.unanswered.iter_mut().rfind(|(_, it)| depends_on(job, it))?;
-        footprint.insert(hash(job.task));
+        let (number, footprint) = self.unanswered.iter_mut().rfind(|(_, it)| it.holds_back(job))?;
+        footprint.add_origin(job.origin);
         Some(*number)
     }
 }
 
 impl<T> Round<T> {
     pub(super) fn is_empty(&self) -> bool {
-        self.alone.is_empty() && self.writes.is_empty() && self.reads.is_empty()
+        self.alone.is_empty()
+            && self.writes.is_empty()
+            && self.early.groups.is_empty()
+            && self.late.groups.is_empty()
+    }
+}
+
+impl<T> Groups<T> {
+    fn push(&mut self, reads: Reads, job: Job, kept: T) {
+        let last = self.last.entry(job.origin).or_default();
+        let has_room = |(kind, parts): &(_, Vec<_>)| *kind == reads && parts.len() < MOST_MERGED;
+        *last += self.groups[*last..].iter().rposition(has_room).unwrap_or_else(|| {
+            self.groups.push((reads, Vec::new()));
+            self.groups.len() - 1 - *last
+        });
+        self.groups[*last].1.push((job, kept));
     }
 
-    pub(super) fn push(&mut self, lane: Lane, job: Job, kept: T) {
-        match lane {
-            Lane::Alone => self.alone.push((job, kept)),
-            Lane::Writes => {
-                self.write_bytes += job.request.size();
-                self.excluded.extend(marks(&job.request).map(|(_, excluded)| excluded));
-                self.footprint.extend(touched(&job));
-                self.writes.push((job, kept));
+    fn close(self, flights: &mut Vec<Flight<T>>) {
+        for (reads, parts) in self.groups {
+            match reads {
+                Reads::Multi(read) if parts.len() > 1 => {
+                    let paths = parts.iter().flat_map(|(job, _)| path_of(&job.request));
+                    let request = Request::MultiRead(read, paths.map(str::to_owned).collect());
+                    flights.push(Flight { request, parts });
+                }
+                Reads::Syncs => flights.push(Flight { request: Request::Sync, parts }),
+                _ => flights.extend(parts.into_iter().map(Flight::single)),
             }
-            Lane::Reads(read) => {
-                let last_of_task = self.readers.entry(hash(job.task)).or_default();
-                let has_room =
-                    |(kind, parts): &(_, Vec<_>)| *kind == read && parts.len() < MOST_MERGED;
-                *last_of_task +=
-                    self.reads[*last_of_task..].iter().rposition(has_room).unwrap_or_else(|| {
-                        self.reads.push((read, Vec::new()));
-                        self.reads.len() - 1 - *last_of_task
-                    });
-                self.reads[*last_of_task].1.push((job, kept));
-            }
+        }
+    }
+}
+
+impl<T> Flight<T> {
+    pub(super) fn single(part: Part<T>) -> Self {
+        Self { request: part.0.request.clone(), parts: vec![part] }
+    }
+}
+
+impl Kind {
+    fn of(request: &Request) -> Self {
+        match request {
+            Request::Write(Write::Set { version: None, .. }) => Self::Set,
+            Request::Write(Write::Delete { version: None, .. }) => Self::Delete,
+            Request::Write(Write::Create { mode: CreateMode::Container, .. }) => Self::Container,
+            Request::Write(Write::Create { .. }) => Self::Create,
+            Request::Write(_) => Self::Conditional,
+            _ => Self::Transaction,
         }
     }
 }
@@ -275,73 +365,4 @@ pub(super) fn response_to(
         Some(Outcome::Set(stat)) => Response::Stat(Some(stat)),
         _ => Response::Done,
     }
-}
-
-const KINDS: usize = 6;
-
-/// Writes that are refused for the same sort of reason.
-fn kind(request: &Request) -> usize {
-    match request {
-        Request::Write(Write::Set { version: None, .. }) => 0,
-        Request::Write(Write::Delete { version: None, .. }) => 1,
-        Request::Write(Write::Create { mode: CreateMode::Container, .. }) => 2,
-        Request::Write(Write::Create { .. }) => 3,
-        Request::Write(_) => 4,
-        _ => 5,
-    }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    FxBuildHasher.hash_one(value)
-}
-
-/// The node of a request that is about one, and is no write.
-fn path_of(request: &Request) -> Option<&str> {
-    match request {
-        Request::Get(path, _) | Request::Exists(path, _) | Request::Children(path, _) => Some(path),
-        Request::GetAcl(path) | Request::SetAcl(path, ..) => Some(path),
-        _ => None,
-    }
-}
-
-fn touched(job: &Job) -> impl Iterator<Item = u64> {
-    let writes = job.request.writes().iter();
-    let comes_or_goes =
-        |write: &&Write| matches!(write, Write::Create { .. } | Write::Delete { .. });
-    let parents = writes.clone().filter(comes_or_goes).map(|write| path::split(write.path()).0);
-    writes
-        .map(Write::path)
-        .chain(parents)
-        .chain(path_of(&job.request))
-        .map(hash)
-        .chain([hash(job.task)])
-}
-
-/// A request that is about no node and changes none, such as a sync, depends on everything.
-fn depends_on(job: &Job, footprint: &Footprint) -> bool {
-    let names_none = job.request.writes().iter().all(|it| matches!(it, Write::Check { .. }))
-        && path_of(&job.request).is_none();
-    !footprint.is_empty() && (names_none || touched(job).any(|it| footprint.contains(&it)))
-}
-
-/// Each mark that its steps have, with the one that may then not share their zxid.
-fn marks(request: &Request) -> impl Iterator<Item = (u64, u64)> {
-    let of_step = |write: &Write| {
-        let (node, parent) = (hash(write.path()), hash(path::split(write.path()).0));
-        let [line, ephemeral, persistent] = [1, 2, 3].map(|tag| hash((tag, parent)));
-        match write {
-            Write::Check { .. } | Write::Create { mode: CreateMode::PersistentSequential, .. } => {
-                [None, None]
-            }
-            Write::Create { mode: CreateMode::EphemeralSequential, .. } => {
-                [Some((line, line)), None]
-            }
-            Write::Create { mode: CreateMode::Ephemeral, .. } => {
-                [Some((node, node)), Some((ephemeral, persistent))]
-            }
-            Write::Create { .. } => [Some((node, node)), Some((persistent, ephemeral))],
-            Write::Set { .. } | Write::Delete { .. } => [Some((node, node)), None],
-        }
-    };
-    request.writes().iter().flat_map(of_step).flatten()
 }

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 
-use super::connection::{IsWithdrawn, Job, Listener};
+use super::connection::Job;
 use super::fault::TTL_HINT;
+use super::listeners::Listener;
 use super::trigger::{PersistentWatch, Removal};
 use super::{Answer, Connection, Fault, PendingReply, Priority, Trigger, large_write};
 use crate::transport::{Read, Request, Response, ServerVersion, WatchId, Write};
@@ -36,17 +37,18 @@ fn committed(answer: Answer<Response>) -> Answer<Vec<Outcome>> {
 impl Connection {
     /// Queues `request` now, not when the reply is first polled.
     pub(crate) fn send(&self, priority: Priority, request: Request) -> PendingReply {
-        self.queue(priority, request, None, None)
+        self.queue(Job::new(priority, request, None, None))
     }
 
     /// Like [`send`](Self::send), for a caller that may [withdraw](PendingReply::withdraw) the request.
     pub(crate) fn send_withdrawable(&self, request: Request) -> PendingReply {
-        self.queue(Priority::Normal, request, None, Some(Arc::default()))
+        self.queue(Job::new(Priority::Normal, request, None, Some(Arc::default())))
     }
 
-    /// Sends a request that can be withdrawn only together with the one before it.
-    pub(crate) fn send_after(&self, before: &PendingReply, request: Request) -> PendingReply {
-        self.queue(Priority::Normal, request, None, before.is_withdrawn.clone())
+    /// Sends a create that can be withdrawn only together with that of its `parent`.
+    pub(crate) fn send_after(&self, parent: &PendingReply, request: Request) -> PendingReply {
+        let (job, reply) = Job::new(Priority::Normal, request, None, parent.is_withdrawn.clone());
+        self.queue((Job { is_needed_by_parent: true, ..job }, reply))
     }
 
     /// Sends the request that `request` makes from a new watch's id.
@@ -56,18 +58,11 @@ impl Connection {
         listener: Listener,
     ) -> (PendingReply, Removal) {
         let watch = WatchId(self.last_watch.fetch_add(1, SeqCst));
-        let reply = self.queue(Priority::Normal, request(watch), Some(listener), None);
+        let reply = self.queue(Job::new(Priority::Normal, request(watch), Some(listener), None));
         (reply, Removal { watch, task: self.task.downgrade() })
     }
 
-    fn queue(
-        &self,
-        priority: Priority,
-        request: Request,
-        listener: Option<Listener>,
-        is_withdrawn: Option<IsWithdrawn>,
-    ) -> PendingReply {
-        let (job, reply) = Job::new(priority, request, listener, is_withdrawn);
+    fn queue(&self, (job, reply): (Job, PendingReply)) -> PendingReply {
         if large_write::is_large(self, &job.request) {
             self.session.runtime.spawn(large_write::run(self.clone(), job));
         } else {

@@ -1,6 +1,7 @@
 //! The semaphore: its calls, and who has its [permits].
 
 mod limit;
+mod party;
 mod permits;
 mod pressure;
 

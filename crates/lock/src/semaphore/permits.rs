@@ -2,25 +2,31 @@
 //!
 //! A caller creates one numbered node for each permit, and then lists them all. It holds once its own nodes and the
 //! older ones together are no more than the limit. Of any set of holders, the one with the newest node has counted
-//! all the others' nodes, so that count alone keeps the limit.
+//! all the others' nodes, so that count alone keeps the limit. It may leave out those of its own session that
+//! have been [handed over](crate::grant), since their holds have ended.
 //!
 //! The rest is for fairness and speed. Callers pass one at a time through a mutex, the *gate*. The one inside waits
 //! there until its nodes fit, so that permits go in the order of asking and a large request does not starve. While
 //! nobody contends, the nodes are sent together with the gate's, and all of it takes one round trip. A caller that
-//! is still outside may keep its nodes if they leave a permit for each caller ahead of it.
+//! is still outside may keep its nodes if they leave a permit for each caller ahead of it. A crowd of one session's
+//! callers passes in [parties](super::party).
 
 use std::sync::Arc;
 
-use futures_util::future::{OptionFuture, join, join_all, join3, try_join, try_join_all};
+use futures_util::future::{
+    OptionFuture, join, join_all, join3, select_all, try_join, try_join_all,
+};
+use zk_recipes_core::internal::Sibling;
 use zk_recipes_core::recipe::{OwnedNode, Session, unless};
 use zk_recipes_core::{Error, ErrorKind, Result, path};
 
 use super::limit::{LABEL, Limit};
+use super::party::Member;
 use super::pressure::{LastWait, Pressure};
 use crate::acquire::{Mode, node_deleted};
-use crate::blockers::Blockers;
+use crate::blockers::{Blockers, has_handed_over};
 use crate::line::Line;
-use crate::local_line::{Request, Won};
+use crate::local_line::{Request, Turn, WINDOW, Won};
 use crate::order::{self, Kind, PERMIT};
 
 /// Nodes that are read together in search of one that states its limit.
@@ -55,8 +61,8 @@ struct Attempt {
 /// A caller's nodes, and what it saw after it had made them.
 struct Claim {
     nodes: Vec<OwnedNode>,
-    /// The names of the nodes that count before its own, oldest first.
-    older: Vec<String>,
+    /// The names of the nodes that count before its own, oldest first, with those of its own session.
+    older: Vec<(String, Option<Sibling>)>,
     limit: usize,
 }
 
@@ -83,15 +89,32 @@ impl Request for Permits {
         (self.count, &self.pool.limit) == (other.count, &other.pool.limit)
     }
 
-    async fn attempt(self, session: Session, mode: Mode) -> Result<Won> {
+    async fn attempt(self, session: Session, turn: Turn) -> Result<Won> {
         let Self { pool, count, data } = self;
         join(session.flush_deletes(&pool.folder), session.flush_deletes(&pool.gate.path)).await;
         let attempt = Attempt { pool, count, data, session };
-        if mode == Mode::Wait { attempt.wait().await.map(Some) } else { attempt.try_now().await }
+        if turn.mode != Mode::Wait {
+            return attempt.try_now().await;
+        }
+        match attempt.join_party(turn) {
+            Some(member) => attempt.wait_in_party(member).await.map(Some),
+            None => attempt.wait().await.map(Some),
+        }
     }
 }
 
 impl Attempt {
+    /// With a larger limit, too many of a party would list a long line at each release.
+    fn join_party(&self, turn: Turn) -> Option<Member> {
+        let is_small = self.count == 1 && matches!(self.pool.limit, Limit::Fixed(..=WINDOW));
+        is_small.then(|| Member::new(&self.session, &self.pool.gate, turn)).flatten()
+    }
+
+    async fn wait_in_party(&self, member: Member) -> Result<Vec<OwnedNode>> {
+        member.until_inside().await?;
+        self.take(self.create().await?, Some(member)).await
+    }
+
     async fn wait(&self) -> Result<Vec<OwnedNode>> {
         let Pool { path, gate, .. } = &self.pool;
         let last_wait = LastWait::new(&self.session, path);
@@ -109,20 +132,25 @@ impl Attempt {
             gate.wait_until(&mut joined, Blockers::is_next).await?;
             early = Some(self.create().await?).filter(|claim| may_stay(claim, &joined.blockers));
         }
-        let mut claim = match early {
+        let claim = match early {
             Some(claim) => claim,
             None => {
                 gate.wait_until(&mut joined, Blockers::is_granted).await?;
                 self.create().await?
             }
         };
-        // The next caller need not wait for the check of the limit.
-        let inside = Some(joined).filter(|_| !claim.fit_beside(0));
         let waited_for = if has_queued { Pressure::AtGate } else { Pressure::None };
-        last_wait
-            .set(&self.session, if inside.is_some() { Pressure::OnPermits } else { waited_for });
+        let waited_for = if claim.fit_beside(0) { waited_for } else { Pressure::OnPermits };
+        last_wait.set(&self.session, waited_for);
+        self.take(claim, Some(joined)).await
+    }
+
+    /// Waits until the nodes of `claim` fit, and keeps its place in the `gate` until then.
+    async fn take<Gate>(&self, mut claim: Claim, mut gate: Option<Gate>) -> Result<Vec<OwnedNode>> {
+        // The next caller need not wait for the check of the limit.
+        gate.take_if(|_| claim.fit_beside(0));
         self.check_limit(&claim).await?;
-        if inside.is_some() {
+        if gate.is_some() {
             claim.nodes.iter_mut().take(1).for_each(OwnedNode::expect_grant);
             self.until_they_fit(&mut claim).await?;
             OptionFuture::from(claim.nodes.first_mut().map(OwnedNode::prepare_hold))
@@ -142,7 +170,7 @@ impl Attempt {
         let (taken, queued) = synced.and(seen)?;
         // The caller inside the gate may have its nodes already.
         let queued = |taken: usize| queued.saturating_sub(usize::from(taken > 0));
-        let mut claim = Claim { nodes: Vec::new(), older: taken, limit: limit? };
+        let mut claim = Claim { nodes: Vec::new(), older: self.counted(taken), limit: limit? };
         if claim.fit_beside(queued(claim.older.len()) + self.count) {
             claim = self.create().await?;
         }
@@ -163,17 +191,31 @@ impl Attempt {
             Some(older) => older,
             None => older_than(&nodes, self.list().await?).ok_or_else(|| node_deleted(path))?,
         };
-        Ok(Claim { nodes, older, limit })
+        Ok(Claim { nodes, older: self.counted(older), limit })
+    }
+
+    fn counted(&self, names: Vec<String>) -> Vec<(String, Option<Sibling>)> {
+        let with_sibling = |name: String| {
+            let sibling = self.session.sibling(&name);
+            (!sibling.as_ref().is_some_and(has_handed_over)).then_some((name, sibling))
+        };
+        names.into_iter().filter_map(with_sibling).collect()
     }
 
     async fn until_they_fit(&self, claim: &mut Claim) -> Result<()> {
         let Pool { path, folder, limit, .. } = &self.pool;
         loop {
+            if let Limit::Fixed(_) = limit {
+                claim.outwait_siblings(path).await?;
+                if claim.fit_beside(0) {
+                    return Ok(());
+                }
+            }
             let listing = self.session.children_and_watch(folder);
             let (listing, (now, changed)) = try_join(listing, limit.watch(&self.session)).await?;
             let (names, trigger) = listing.ok_or_else(|| node_deleted(path))?;
-            claim.older = older_than(&claim.nodes, names).ok_or_else(|| node_deleted(path))?;
-            claim.limit = now;
+            let older = older_than(&claim.nodes, names).ok_or_else(|| node_deleted(path))?;
+            (claim.older, claim.limit) = (self.counted(older), now);
             if claim.fit_beside(0) {
                 return Ok(());
             }
@@ -195,7 +237,7 @@ impl Attempt {
         // The oldest alone usually settles it.
         let (oldest, rest) = claim.older.split_at(claim.older.len().min(1));
         for sample in oldest.chunks(1).chain(rest.chunks(SAMPLE)) {
-            let paths: Vec<_> = sample.iter().map(|name| path::join(folder, name)).collect();
+            let paths: Vec<_> = sample.iter().map(|(name, _)| path::join(folder, name)).collect();
             let found = join_all(paths.iter().map(|path| client.get_as::<String>(path))).await;
             match found.iter().flatten().find_map(|node| node.value.rsplit_once(LABEL)) {
                 Some((_, limit)) if limit == own.to_string() => break,
@@ -225,6 +267,22 @@ impl Attempt {
 }
 
 impl Claim {
+    /// Waits while the session's own nodes alone leave no room, which takes no request.
+    async fn outwait_siblings(&mut self, path: &str) -> Result<()> {
+        loop {
+            self.older.retain(|(_, sibling)| !sibling.as_ref().is_some_and(has_handed_over));
+            let siblings = self.older.iter().flat_map(|(_, sibling)| sibling);
+            let siblings = Vec::from_iter(siblings.filter(|it| it.handover().is_none()));
+            let is_full = siblings.len() + self.nodes.len() > self.limit && !siblings.is_empty();
+            let Some(own) = self.nodes.first_mut().filter(|_| is_full) else { return Ok(()) };
+            tokio::select! {
+                biased;
+                deleted = own.deleted_unless_brief() => return deleted.and(Err(node_deleted(path))),
+                _ = select_all(siblings.iter().map(|it| Box::pin(it.handed_over()))) => {}
+            }
+        }
+    }
+
     /// Whether they fit within the limit and leave `spare` permits.
     fn fit_beside(&self, spare: usize) -> bool {
         self.older.len() + self.nodes.len() + spare <= self.limit

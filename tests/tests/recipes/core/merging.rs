@@ -1,10 +1,12 @@
 //! Requests that wait together travel as one, and each caller gets what it would have got alone.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use zk_recipes::lock::Mutex;
 use zk_recipes::{Acl, AuthId, CreateMode, ErrorKind, Permission};
+use zk_recipes_sim::Simulation;
 use zk_recipes_testkit::Op;
 use zk_recipes_tests::{Result, Rig, kind, require_version};
 
@@ -92,8 +94,8 @@ async fn writes_to_one_node_and_contenders_for_one_lock_never_share_a_zxid() -> 
 
 #[tokio::test(start_paused = true)]
 async fn writes_to_a_few_hot_nodes_are_still_pipelined() -> Result<()> {
-    let sim = zk_recipes_sim::Simulation::start()?;
-    let (process, round_trip) = (sim.process("far away"), std::time::Duration::from_millis(100));
+    let sim = Simulation::start()?;
+    let (process, round_trip) = (sim.process("far away"), Duration::from_millis(100));
     process.link().delay(round_trip / 2);
     let client = process.connect().await?;
     let paths = [client.create("/a", "").await?, client.create("/b", "").await?];
@@ -101,5 +103,60 @@ async fn writes_to_a_few_hot_nodes_are_still_pipelined() -> Result<()> {
     try_join_all(paths.iter().cycle().take(200).map(|path| client.set(path, "").into_future()))
         .await?;
     assert!(sim.now() - began < 3 * round_trip, "{:?}", sim.now() - began);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_does_not_wait_for_the_writes_of_other_tasks() -> Result<()> {
+    let sim = Simulation::start()?;
+    let client = sim.process("client").connect().await?;
+    let (written, read) = (client.create("/a", "").await?, client.create("/b", "").await?);
+    sim.servers().iter().for_each(|server| server.peer_link().delay(Duration::from_millis(100)));
+    let began = sim.now();
+    let write = tokio::spawn(client.set(&written, "new").into_future());
+    let get = |path: String| {
+        let client = client.clone();
+        tokio::spawn(async move { client.get(path).await })
+    };
+    let (unrelated, related) = (get(read), get(written));
+    unrelated.await??;
+    assert!(sim.now() - began < Duration::from_millis(50), "{:?}", sim.now() - began);
+    assert_eq!(related.await??.stat, write.await??);
+    assert!(sim.now() - began >= Duration::from_millis(100));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_write_is_not_sent_again_after_a_refusal() -> Result<()> {
+    let sim = Simulation::start()?;
+    let process = sim.process("client");
+    let client = process.connect().await?;
+    process.link().delay(Duration::from_millis(10));
+    let paths = (0..127).map(|n| format!("/{n}"));
+    let mut writes = Vec::from_iter(paths.map(|path| client.create(path, "").into_future()));
+    writes.push(client.create("/absent/child", "").into_future());
+    let (cancelled, kept) = (writes.remove(0), join_all(writes));
+    let cancelled = tokio::time::timeout(Duration::from_millis(5), cancelled);
+    let (cancelled, kept) = tokio::join!(biased; cancelled, kept);
+    assert!(cancelled.is_err());
+    assert_eq!(kept.iter().flatten().count(), 126);
+    assert_eq!(client.exists("/0").await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn readers_share_the_sync_that_an_event_calls_for() -> Result<()> {
+    let (rig, paths) = with_nodes(200).await?;
+    let (client, proxy) = rig.proxied().await?;
+    client.watch_node(&rig.path)?.next().await;
+    let before = proxy.requests(Op::Sync);
+    let get = |path: String| {
+        let client = client.clone();
+        tokio::spawn(async move { client.get(path).await })
+    };
+    for node in try_join_all(paths.into_iter().map(get)).await? {
+        node?;
+    }
+    assert!((1..50).contains(&(proxy.requests(Op::Sync) - before)));
     Ok(())
 }
