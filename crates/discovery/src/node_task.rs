@@ -158,7 +158,8 @@ impl NodeTask {
     ) {
         let is_there = self.actual.borrow().is_present || refusal == Some(ErrorKind::Conflict);
         let deleted = match owned {
-            Some(node) => node.deleted().await,
+            // The watches of many new nodes would hold up the creates of the rest.
+            Some(node) => node.deleted_unless_brief().await,
             None if is_there => {
                 session.wait_for_node(&self.path, |stat| stat.is_none().then_some(())).await
             }

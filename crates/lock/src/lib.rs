@@ -57,7 +57,7 @@
 //!   recipe that is built on a mutex, a node passes only between tasks with the same identity.
 //! - Readers that waited inside the process together share one node.
 //! - Up to 16 tasks that waited there for one permit each share a place in a semaphore's line, if its limit is 16 or less.
-//!   Another process can then have to wait for 31.
+//!   `contenders` and `try_acquire` count them as one, and another process can have to wait for 31.
 
 // This crate's tests are in the repository's tests/tests/recipes/lock.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]

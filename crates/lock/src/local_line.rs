@@ -55,6 +55,13 @@ pub(crate) struct Turn {
     pub(crate) asked_before: u64,
 }
 
+impl Turn {
+    /// Whether the caller found nobody there.
+    pub(crate) fn is_first(self) -> bool {
+        self.ticket == FIRST
+    }
+}
+
 enum Message<R> {
     Asks(u64, Caller<R>),
     Leaves(u64),

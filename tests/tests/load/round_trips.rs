@@ -9,7 +9,7 @@ use zk_recipes::Client;
 use zk_recipes::barrier::DoubleBarrier;
 use zk_recipes::counter::{AtomicCounter, Count, SharedCount};
 use zk_recipes::discovery::PersistentNode;
-use zk_recipes::lock::Semaphore;
+use zk_recipes::lock::{Mutex, Semaphore};
 use zk_recipes::queue::Queue;
 use zk_recipes_sim::{Process, Simulation};
 use zk_recipes_tests::Result;
@@ -82,6 +82,32 @@ async fn a_crowd_passes_a_semaphore_in_order_within_its_limit_and_in_few_round_t
     assert_eq!(most.load(SeqCst), 4);
     assert!(round_trips < 160, "{round_trips}");
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_callers_get_free_permits_though_a_dead_one_blocks_the_gate() -> Result<()> {
+    let fleet = Fleet::of(2, ROUND_TRIP).await?;
+    let _dead = Mutex::new(&fleet.clients[1], "/pool/locks").lock().await?;
+    let semaphore = Semaphore::new(&fleet.clients[0], "/pool", 16);
+    let all = try_join_all((0..4).map(|_| semaphore.acquire(1)));
+    let all = tokio::time::timeout(20 * ROUND_TRIP, all).await??;
+    assert_eq!(all.len(), 4);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_does_not_pass_an_earlier_caller_that_wants_several_permits() -> Result<()> {
+    let fleet = Fleet::of(1, ROUND_TRIP).await?;
+    let semaphore = Semaphore::new(&fleet.clients[0], "/pool", 2);
+    let granted = AtomicU32::new(0);
+    let turn = async |asked: u32| {
+        let _permits = semaphore.acquire(if asked == 4 { 2 } else { 1 }).await?;
+        let place = granted.fetch_add(1, SeqCst);
+        assert!(asked != 4 || place == 4, "granted as number {place}");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        Ok(())
+    };
+    fleet.count(try_join_all((0..24).map(turn))).await.map(drop)
 }
 
 #[tokio::test(start_paused = true)]

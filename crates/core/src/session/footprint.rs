@@ -1,8 +1,8 @@
 //! Says which requests depend on which, so that [merging](super::merging) can reorder the others.
 //!
-//! A request depends on the earlier ones of its [origin](Origin), and on writes to a node that it touches. A create or
-//! a delete touches its parent too. Any others are concurrent, and could have come in either order. A contender for a lock
-//! has a name of its own, so among its siblings it depends only on other contenders, whose numbers are their order.
+//! A request depends on the earlier ones of its [origin](Origin), and on writes to a node that it touches or to that node's
+//! list of children. A create or a delete also depends on writes to its parent, and a contender for a lock on other contenders,
+//! whose numbers are their order. Any others are concurrent, and could have come in either order.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -50,9 +50,9 @@ impl Footprint {
         let (writes, path) = (job.request.writes(), path_of(&job.request));
         let has = |aspect, path| self.0.contains(&key(aspect, path));
         let has_node = |path| has(Aspect::Itself, path) || has(Aspect::Children, path);
-        let has_parent = |write| match line_of(write) {
-            Some(line) => has(Aspect::Itself, line) || has(Aspect::Contenders, line),
-            None => parent_of(write).is_some_and(has_node),
+        let has_parent = |write| {
+            parent_of(write).is_some_and(|parent| has(Aspect::Itself, parent))
+                || line_of(write).is_some_and(|line| has(Aspect::Contenders, line))
         };
         (path.is_none() && writes.iter().all(|it| matches!(it, Write::Check { .. })))
             || self.0.contains(&hash(job.origin))

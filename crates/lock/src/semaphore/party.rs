@@ -19,50 +19,69 @@ use crate::local_line::{Turn, WINDOW};
 /// Ends with the party's node at the front of the gate.
 type Entering = BoxFuture<'static, Result<Arc<OwnedNode>>>;
 
+/// Lets members in as they came. Otherwise the first to be polled would be, which may be the last.
+type Order = Arc<tokio::sync::Mutex<()>>;
+
 /// The session's newest party at one gate.
 struct Party {
     entering: WeakShared<Entering>,
     /// Callers up to this ticket had asked before it began.
     last_ticket: u64,
     members: usize,
+    order: Order,
 }
 
 /// A caller's part in a party. The party's node goes when the last is dropped.
 pub(super) struct Member {
     entering: Shared<Entering>,
+    order: Order,
     _newest: Local<Mutex<Option<Party>>>,
 }
 
 impl Party {
-    fn admit(&mut self, turn: Turn) -> Option<Shared<Entering>> {
-        self.members += 1;
-        self.entering
-            .upgrade()
-            .filter(|_| turn.ticket <= self.last_ticket && self.members <= WINDOW)
+    fn admit(self, turn: Turn) -> Option<(Self, Shared<Entering>)> {
+        let has_room = turn.ticket <= self.last_ticket && self.members < WINDOW;
+        let entering = self.entering.upgrade().filter(|_| has_room)?;
+        Some((Self { members: self.members + 1, ..self }, entering))
     }
 }
 
 impl Member {
-    /// Joins the newest party, or begins one if others wait behind the caller.
-    pub(super) fn new(session: &Session, gate: &Line, turn: Turn) -> Option<Self> {
+    /// Joins the newest party, or begins one if more callers wait behind this one than the `limit` has room for. Fewer
+    /// may find their permits free, and so need not wait for the gate at all.
+    ///
+    /// A caller with no `limit` here cannot be a member. One that goes alone closes the newest party, or later callers
+    /// would pass it.
+    pub(super) fn new(
+        session: &Session,
+        gate: &Line,
+        turn: Turn,
+        limit: Option<usize>,
+    ) -> Option<Self> {
         let _newest: Local<Mutex<Option<Party>>> = session.local(&gate.path);
         let mut newest = lock(&_newest);
-        let entering = match newest.as_mut().and_then(|party| party.admit(turn)) {
-            Some(entering) => entering,
-            None if turn.asked_before == turn.ticket => return None,
+        // Tickets start again with a first caller, so those of an older party say nothing about it.
+        let (open, limit) = (newest.take(), limit.filter(|_| !turn.is_first())?);
+        let (party, entering) = match open.and_then(|party| party.admit(turn)) {
+            Some(joined) => joined,
+            None if turn.asked_before - turn.ticket < limit as u64 => return None,
             None => {
                 let entering = enter(session.clone(), gate.clone()).boxed().shared();
-                let party =
-                    |entering| Party { entering, last_ticket: turn.asked_before, members: 1 };
-                *newest = entering.downgrade().map(party);
-                entering
+                let (last_ticket, order) = (turn.asked_before, Order::default());
+                (
+                    Party { entering: entering.downgrade()?, last_ticket, members: 1, order },
+                    entering,
+                )
             }
         };
+        let order = Arc::clone(&party.order);
+        *newest = Some(party);
         drop(newest);
-        Some(Self { entering, _newest })
+        Some(Self { entering, order, _newest })
     }
 
     pub(super) async fn until_inside(&self) -> Result<()> {
+        let _turn = self.order.lock().await;
         self.entering.clone().await.map(drop)
     }
 }

@@ -106,8 +106,11 @@ impl Request for Permits {
 impl Attempt {
     /// With a larger limit, too many of a party would list a long line at each release.
     fn join_party(&self, turn: Turn) -> Option<Member> {
-        let is_small = self.count == 1 && matches!(self.pool.limit, Limit::Fixed(..=WINDOW));
-        is_small.then(|| Member::new(&self.session, &self.pool.gate, turn)).flatten()
+        let limit = match self.pool.limit {
+            Limit::Fixed(limit @ ..=WINDOW) if self.count == 1 => Some(limit),
+            _ => None,
+        };
+        Member::new(&self.session, &self.pool.gate, turn, limit)
     }
 
     async fn wait_in_party(&self, member: Member) -> Result<Vec<OwnedNode>> {
