@@ -44,6 +44,9 @@ pub struct Connection {
     /// How long to look for a server
     #[arg(long, global = true, value_name = "TIME", value_parser = duration, default_value = "10s")]
     pub connect_timeout: Duration,
+    /// The servers' jute.maxbuffer
+    #[arg(long, global = true, value_name = "BYTES", default_value = "1048575")]
+    pub max_request_size: usize,
     /// Use TLS, and trust the authorities in this PEM file
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
@@ -261,17 +264,26 @@ pub enum Nodes {
         // A trailing slash stays an error here: "/app/$UNSET" must not delete /app.
         path: String,
     },
-    /// Write a subtree as JSON lines, without its ephemeral nodes
-    Export {
-        #[arg(value_parser = path)]
-        path: String,
-        /// Leave out the ACLs, which is faster
-        #[arg(long)]
-        no_acl: bool,
-    },
+    /// Write a subtree as it was at one moment, in JSON lines and without its ephemeral nodes
+    Export(Export),
 }
 
 #[derive(clap::Args)]
+pub struct Export {
+    #[arg(value_parser = path)]
+    pub path: String,
+    /// Leave out the ACLs, which is faster
+    #[arg(long)]
+    pub no_acl: bool,
+    /// Write each node as it is read, though others may change meanwhile
+    #[arg(long)]
+    pub live: bool,
+    /// How long to wait for a pause in the writes, once all has been read
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "30s", conflicts_with = "live")]
+    pub timeout: Duration,
+}
+
+#[derive(clap::Args, Default)]
 pub struct Import {
     /// Where the exported root goes
     #[arg(value_parser = path)]
@@ -288,6 +300,22 @@ pub struct Import {
     /// Ignore the ACLs in the file
     #[arg(long)]
     pub no_acl: bool,
+    /// Accept an export that lacks its end or some of its lines
+    #[arg(long)]
+    pub partial: bool,
+    /// Which counters for sequential nodes to restore [default: all, unless that would take long]
+    #[arg(long, value_name = "WHICH")]
+    pub counters: Option<Counters>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Counters {
+    /// Every one, however long it takes
+    All,
+    /// Those of nodes that have numbered children in the file
+    Numbered,
+    /// Leave them, though new sequential nodes may then clash with imported ones
+    None,
 }
 
 #[derive(clap::Args)]
@@ -362,7 +390,7 @@ fn session(text: &str) -> Result<i64, &'static str> {
         .ok_or("write it as zkr shows it, as in 0x1000a3f")
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     match text.parse::<f64>() {
         Ok(0.0) => return Ok(Duration::ZERO),

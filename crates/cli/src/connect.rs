@@ -14,7 +14,8 @@ pub fn builder(options: &Connection) -> Result<ClientBuilder> {
     let mut builder = Client::builder()
         .hosts(&options.connect)
         .session_timeout(options.session_timeout)
-        .connection_timeout(options.connect_timeout);
+        .connection_timeout(options.connect_timeout)
+        .max_request_size(options.max_request_size);
     if let Some(auth) = credentials() {
         builder = builder.credentials(
             auth.to_str().context("ZK_AUTH is not UTF-8")?.parse().context("ZK_AUTH")?,
@@ -36,7 +37,11 @@ pub async fn open(builder: ClientBuilder, creates_nodes: bool) -> Result<Client>
     builder.connect().await.hint(ErrorKind::NoNode, "check the chroot in --connect or ZK_CONNECT")
 }
 
-pub fn credentials() -> Option<OsString> {
+pub fn has_credentials() -> bool {
+    credentials().is_some()
+}
+
+fn credentials() -> Option<OsString> {
     std::env::var_os("ZK_AUTH").filter(|auth| !auth.is_empty())
 }
 

@@ -24,6 +24,7 @@ pub fn explain(error: &anyhow::Error) -> String {
         Some(ErrorKind::Unavailable) => "check --connect or ZK_CONNECT, and see `zkr status`",
         Some(ErrorKind::NotAuthorized) => "give credentials in ZK_AUTH, and see `zkr acl`",
         Some(ErrorKind::AuthFailed) => "check ZK_AUTH and the --tls options",
+        Some(ErrorKind::TooLarge) => "if the servers take more, see --max-request-size",
         Some(ErrorKind::BadVersion) => "`zkr stat` shows its versions",
         Some(ErrorKind::OutcomeUnknown) => "look at the node before you try again",
         _ => return describe(error),

@@ -63,18 +63,14 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Elect(options) => return elect::run(builder()?, options).await,
         Command::Status => return Ok(status::run(&args.connection, output).await),
         Command::Manual(command) => manual::run(command),
-        Command::Import(options) => {
-            let records = backup::read(&options.file, &options.path, !options.no_acl)?;
-            let client = connect::open(builder()?, !options.dry_run).await?;
-            let outcome = backup::import(&client, records, &options, output).await;
-            connect::close(&client).await;
-            outcome
-        }
+        Command::Import(options) => backup::import(&args.connection, &options, output).await,
         Command::Query(query) => {
             let creates = matches!(query, Query::Nodes(Nodes::Create { .. }));
             let client = connect::open(builder()?, creates).await?;
             let outcome = match query {
-                Query::Nodes(command) => nodes::run(&client, command, output).await,
+                Query::Nodes(command) => {
+                    nodes::run(&client, command, args.connection.max_request_size, output).await
+                }
                 Query::Inspect(command) => inspect::run(&client, command, output).await,
             };
             connect::close(&client).await;

@@ -10,14 +10,14 @@ use zk_recipes::{Client, ErrorKind};
 
 use crate::args::{Data, Nodes};
 use crate::hints::Hint;
-use crate::input::read_file;
 use crate::output::{Output, line, text, with_data};
-use crate::{acl, backup, remove, stat, subtree};
+use crate::{acl, backup, input, remove, stat, subtree};
 
-/// What servers take by default. Reading stops just past it.
-const MOST_DATA: u64 = 1 << 20;
-
-pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> {
+pub async fn run(client: &Client, command: Nodes, most_data: usize, output: Output) -> Result<()> {
+    let read = |data: Data| match data.file {
+        Some(file) => input::read(&file, most_data),
+        None => Ok(data.data.unwrap_or_default().into_vec()),
+    };
     match command {
         Nodes::Get { path, raw: true } => {
             ensure!(
@@ -54,7 +54,7 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
         Nodes::Tree { path, depth } => subtree::tree(client, &path, depth, output).await?,
         Nodes::Du { path, depth } => subtree::du(client, &path, depth, output).await?,
         Nodes::Find(options) => subtree::find(client, options, output).await?,
-        Nodes::Export { path, no_acl } => backup::export(client, &path, !no_acl).await?,
+        Nodes::Export(options) => backup::export(client, &options).await?,
         Nodes::Create { parents, path, data } => {
             let create = client.create(&path, read(data)?);
             let created = if parents { create.with_parents() } else { create }
@@ -69,9 +69,4 @@ pub async fn run(client: &Client, command: Nodes, output: Output) -> Result<()> 
         }
     }
     Ok(())
-}
-
-fn read(data: Data) -> Result<Vec<u8>> {
-    let Some(file) = data.file else { return Ok(data.data.unwrap_or_default().into_vec()) };
-    read_file(&file, MOST_DATA)
 }

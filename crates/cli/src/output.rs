@@ -29,9 +29,12 @@ impl Output {
     }
 }
 
-/// JSON itself lets some control characters through, so this escapes those too.
 pub fn json_line(json: &Value) -> String {
-    let text = json.to_string();
+    escape_json(json.to_string())
+}
+
+/// JSON itself lets some control characters through, so this escapes those too.
+pub fn escape_json(text: String) -> String {
     if !text.contains(is_unsafe) {
         return text;
     }

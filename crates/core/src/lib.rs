@@ -20,7 +20,7 @@
 //! |---|---|
 //! | Timeouts, retries, credentials, ACLs | [`ClientBuilder`] |
 //! | Reads and writes | [`Client`], [`Transaction`], [`Encode`], [`Decode`] |
-//! | All the nodes below a path | [`Client::subtree`] |
+//! | All the nodes below a path, or a copy of them at one moment | [`Client::subtree`] |
 //! | To follow changes | [`Watch`], or the caches of `zk-recipes-cache` |
 //! | To know what a failure means | [`ErrorKind`] |
 //! | To know whether a lock is still yours | [`Hold`] |
@@ -107,4 +107,4 @@ pub use types::{
 };
 #[cfg(feature = "gzip")]
 pub use types::{Gzip, LimitedGzip};
-pub use watch::Watch;
+pub use watch::{SnapshotStep, Watch};

@@ -126,9 +126,9 @@ impl Contents {
         }
     }
 
-    /// Whether the node of a note is this item's, and not left by an earlier one of the same name.
+    /// Whether the node of a note is this item's, and not left by an earlier one of the same name. An import may have made both at once.
     pub(crate) fn owns(&self, note: &Node) -> bool {
-        note.stat.mzxid > self.node.stat.czxid
+        note.stat.mzxid >= self.node.stat.czxid
     }
 
     pub(crate) fn add_note(&mut self, node: &Node) {

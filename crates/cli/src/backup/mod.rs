@@ -1,9 +1,15 @@
 //! `zkr export` and `zkr import`, and the file that goes from one to the other.
 
+mod batch;
+mod counters;
 mod export;
-mod file;
+mod format;
 mod import;
+mod objects;
+mod plan;
+mod records;
+mod spool;
 
 pub use export::export;
-pub use file::{Record, is_reserved, read};
+pub use format::is_reserved;
 pub use import::import;

@@ -7,6 +7,7 @@ mod following;
 mod java;
 mod locking;
 mod mistakes;
+mod restoring;
 mod stopping;
 mod stuck;
 mod surveying;

@@ -42,6 +42,7 @@ pub use self::delete::Delete;
 pub(crate) use self::new_node::{NewNode, Parents, reap_stand_ins};
 pub use self::scope::{AnySession, OneSession, Scope};
 pub use self::set::Set;
+pub(crate) use self::subtree::Walk;
 pub use self::subtree::{Subtree, SubtreeNode};
 pub(crate) use self::transaction::Prepared;
 pub use self::transaction::Transaction;

@@ -5,13 +5,14 @@
 //! in a walk by levels, and only the front of the line is ever in memory with its data.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{AbortHandle, Abortable};
 use futures_util::stream;
 
 use super::{AnySession, Attempts, Client, Scope, read_all};
-use crate::session::{Answer, Connection, Fault, Priority};
+use crate::session::{Answer, Connection, Fault, PendingReply, Priority};
 use crate::transport::{Read, Request, Response};
 use crate::types::{Acl, Error, ErrorKind, Result, Stat, Updates, path};
 
@@ -41,19 +42,21 @@ impl<S: Scope> Client<S> {
             root: path.as_ref().to_owned(),
             max_depth: usize::MAX,
             with_acls: false,
+            settle_limit: Duration::from_secs(30),
         }
     }
 }
 
-/// A call of [`Client::subtree`]. Add options, and take its [`nodes`](Self::nodes).
-#[derive(Debug)]
+/// A call of [`Client::subtree`]. Add options, and take its [`nodes`](Self::nodes) or a [`snapshot`](Self::snapshot).
+#[derive(Clone, Debug)]
 #[must_use = "nothing is read until its nodes are"]
 #[doc(alias = "walk", alias = "visitSubTreeDFS", alias = "listSubTreeBFS")]
 pub struct Subtree<S = AnySession> {
-    client: Client<S>,
-    root: String,
-    max_depth: usize,
+    pub(crate) client: Client<S>,
+    pub(crate) root: String,
+    pub(crate) max_depth: usize,
     with_acls: bool,
+    pub(crate) settle_limit: Duration,
 }
 
 /// One node of a [`Subtree`].
@@ -84,7 +87,7 @@ impl<S: Scope> Subtree<S> {
     /// The nodes, depth first: each comes right before its children, and those in the order of their names.
     ///
     /// It reads only a little ahead of its caller, and after a reconnect goes on where it was. It sees all
-    /// that any client had written before it began, but is no snapshot: a node that is created or deleted
+    /// that any client had written before it began, but is no [snapshot](Self::snapshot): a node that is created or deleted
     /// meanwhile may or may not come.
     ///
     /// # Errors
@@ -93,17 +96,15 @@ impl<S: Scope> Subtree<S> {
     /// [path](Error::path), and the stream goes on without its children. Any other error is the last item,
     /// such as [`NoNode`](ErrorKind::NoNode) if there is no root.
     pub fn nodes(self) -> Updates<Result<SubtreeNode>> {
-        let root = match self.client.config().resolve(OPERATION, &self.root) {
-            Ok(root) => root,
-            Err(error) => return Updates::new(stream::iter([Err(error)])),
-        };
-        let line = [Waiting { path: root, depth: 0, state: State::Unread }].into();
-        let walk = Walk { options: self, line, step_size: MOST_NODES_A_STEP, connection: None };
-        Updates::new(stream::unfold(walk, |mut walk| async { Some((walk.next().await?, walk)) }))
+        let next = |mut walk: Walk<S>| async { Some((walk.next().await?, walk)) };
+        match Walk::new(self) {
+            Ok(walk) => Updates::new(stream::unfold(walk, next)),
+            Err(error) => Updates::new(stream::iter([Err(error)])),
+        }
     }
 }
 
-struct Walk<S> {
+pub(crate) struct Walk<S> {
     options: Subtree<S>,
     line: VecDeque<Waiting>,
     /// How much of the line the next step reads.
@@ -126,7 +127,24 @@ enum State {
 }
 
 impl<S: Scope> Walk<S> {
-    async fn next(&mut self) -> Option<Result<SubtreeNode>> {
+    pub(crate) fn new(options: Subtree<S>) -> Result<Self> {
+        let path = options.client.config().resolve(OPERATION, &options.root)?;
+        let line = [Waiting { path, depth: 0, state: State::Unread }].into();
+        Ok(Self { options, line, step_size: MOST_NODES_A_STEP, connection: None })
+    }
+
+    /// For a walk that has ended: goes on with just these nodes, and none below them.
+    pub(crate) fn revisit<'a>(&mut self, paths: impl Iterator<Item = &'a str>) {
+        let Subtree { client, root, max_depth, .. } = &mut self.options;
+        *max_depth = 0;
+        self.line.extend(paths.map(|path| Waiting {
+            path: client.config().absolute(path),
+            depth: usize::from(path != root),
+            state: State::Unread,
+        }));
+    }
+
+    pub(crate) async fn next(&mut self) -> Option<Result<SubtreeNode>> {
         loop {
             let first = self.line.pop_front()?;
             let relative = self.options.client.config().relative(&first.path);
@@ -178,8 +196,9 @@ impl<S: Scope> Walk<S> {
             None => self.options.client.bulk_connection().await?,
         };
         let count = self.step_size.min(self.line.len());
+        let acls = self.ask_for_acls(&connection, count);
         self.read_data(&connection, count).await?;
-        self.read_acls(&connection, count).await?;
+        self.take_acls(acls).await?;
         self.list(&connection, count).await?;
         self.connection = Some(connection);
         Ok(())
@@ -223,14 +242,22 @@ impl<S: Scope> Walk<S> {
         answer
     }
 
-    async fn read_acls(&mut self, connection: &Connection, count: usize) -> Answer<()> {
-        let front = self.line.iter_mut().take(count);
-        let asked: Vec<_> = front
-            .filter(|it| matches!(it.state, State::Read { needs_acl: true, .. }))
-            .map(|it| (connection.send(Priority::Normal, Request::GetAcl(it.path.clone())), it))
-            .collect();
-        for (reply, waiting) in asked {
-            match (reply.await, &mut waiting.state) {
+    /// The requests travel with those for the data. Each comes with its node's place in the line.
+    fn ask_for_acls(&self, connection: &Connection, count: usize) -> Vec<(usize, PendingReply)> {
+        let needs_acl = |state: &State| match state {
+            State::Unread => self.options.with_acls,
+            State::Read { needs_acl, .. } => *needs_acl,
+            State::Refused(_) => false,
+        };
+        let ask = |path: &String| connection.send(Priority::Normal, Request::GetAcl(path.clone()));
+        let front = self.line.iter().take(count).enumerate();
+        front.filter(|(_, it)| needs_acl(&it.state)).map(|(at, it)| (at, ask(&it.path))).collect()
+    }
+
+    async fn take_acls(&mut self, asked: Vec<(usize, PendingReply)>) -> Answer<()> {
+        for (at, reply) in asked {
+            match (reply.await, &mut self.line[at].state) {
+                (_, State::Unread | State::Refused(_)) => {}
                 (Ok(Response::Acl(acl)), State::Read { node, needs_acl, .. }) => {
                     (node.acl, *needs_acl) = (acl.value, false);
                 }

@@ -9,6 +9,8 @@
 //! # Ok::<(), zk_recipes_core::Error>(())
 //! ```
 
+use std::cmp::Ordering;
+
 use super::{Error, ErrorKind, Result};
 
 /// How many digits the server appends to the name of a sequential node.
@@ -97,6 +99,12 @@ pub fn depth_below(root: &str, path: &str) -> Option<usize> {
     let rest =
         path.strip_prefix(root.trim_end_matches('/')).filter(|rest| rest.starts_with('/'))?;
     Some(rest.matches('/').count())
+}
+
+/// The order of a listing that goes depth first. Unlike that of plain text, it puts `/a/b` before `/a-b`.
+pub fn compare(one: &str, other: &str) -> Ordering {
+    let rank = |byte: u8| if byte == b'/' { 0 } else { byte };
+    one.bytes().map(rank).cmp(other.bytes().map(rank))
 }
 
 /// Checks `path` by the server's rules.

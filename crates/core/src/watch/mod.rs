@@ -7,6 +7,7 @@
 mod one_shot;
 mod queue;
 mod reader;
+mod snapshot;
 mod task;
 
 use std::fmt;
@@ -19,8 +20,10 @@ use futures_util::Stream;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::one_shot::Listings;
 use self::queue::Queue;
 pub use self::reader::Reader;
+pub use self::snapshot::SnapshotStep;
 use self::task::WatchTask;
 use crate::client::{AnySession, Client, Scope};
 use crate::types::{Result, WatchEvent};
@@ -74,12 +77,16 @@ impl<S: Scope> Client<S> {
 
     /// Follows a node and `depth` levels below it.
     pub fn watch_to_depth(&self, path: impl AsRef<str>, depth: usize) -> Result<Watch> {
-        let path = path.as_ref();
+        self.start_watch(path.as_ref(), depth, Listings::Unreported)
+    }
+
+    fn start_watch(&self, path: &str, depth: usize, listings: Listings) -> Result<Watch> {
         let root = self.config().resolve("watch", path)?;
         let queue = Arc::new(Queue::default());
         let (to_task, messages) = mpsc::unbounded_channel();
         let client = self.with_scope(AnySession);
-        let task = WatchTask { client: client.clone(), root, depth, queue: Arc::clone(&queue) };
+        let task =
+            WatchTask { client: client.clone(), root, depth, listings, queue: Arc::clone(&queue) };
         let _task = AbortOnDropHandle::new(self.config().runtime().spawn(task.run(messages)));
         Ok(Watch { reader: Reader::new(client, to_task, Arc::clone(&queue)), queue, _task })
     }

@@ -20,6 +20,14 @@ const DENIED_RETRY: Duration = Duration::from_secs(3);
 /// A node's czxid and mzxid.
 pub(super) type Zxids = (i64, i64);
 
+/// Whether a listing that is read again is reported as a change of its parent. That is the only trace of a child that came and
+/// went between two looks.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Listings {
+    Reported,
+    Unreported,
+}
+
 /// What has to be looked at again.
 enum Due {
     Node(String, Fired),
@@ -30,6 +38,7 @@ pub(super) struct OneShotWatches<'a> {
     connection: &'a Connection,
     root: &'a str,
     depth: usize,
+    listings: Listings,
     /// Each node that is watched or due.
     nodes: HashMap<String, Zxids>,
     /// The nodes whose children are watched or due.
@@ -41,11 +50,17 @@ pub(super) struct OneShotWatches<'a> {
 }
 
 impl<'a> OneShotWatches<'a> {
-    pub(super) fn new(connection: &'a Connection, root: &'a str, depth: usize) -> Self {
+    pub(super) fn new(
+        connection: &'a Connection,
+        root: &'a str,
+        depth: usize,
+        listings: Listings,
+    ) -> Self {
         Self {
             connection,
             root,
             depth,
+            listings,
             nodes: HashMap::new(),
             listed: HashSet::new(),
             triggers: FuturesUnordered::new(),
@@ -101,6 +116,9 @@ impl<'a> OneShotWatches<'a> {
             let answers =
                 join_all(batch.iter().map(|path| self.connection.children_and_watch(path))).await;
             for (path, answer) in batch.into_iter().zip(answers) {
+                if self.listings == Listings::Reported && answer.is_ok() {
+                    report(WatchEvent::Changed(path.clone()));
+                }
                 self.descend(path, answer)?;
             }
         }

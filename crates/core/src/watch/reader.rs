@@ -9,7 +9,7 @@ use super::task::Message;
 use crate::client::{Client, read_all};
 use crate::session::{Fault, Priority};
 use crate::transport::{Instant, Read, Response};
-use crate::types::{Error, ErrorKind, Node, Result};
+use crate::types::{Error, ErrorKind, Node, Result, Stat};
 
 /// Reads many nodes at once on the connection of a [`Watch`](super::Watch), so that each later change
 /// comes as an event, and so that no lock's heartbeat waits behind them.
@@ -76,13 +76,26 @@ impl Reader {
                 Err(Fault::Refused(error)) => return Err(error.during("catch up", "")),
                 Err(_) => continue,
             }
-            let (flush, flushed) = oneshot::channel();
-            if self.task.send(Message::Flush(flush)).is_err() {
-                return Err(self.why_stopped().during("catch up", ""));
-            }
-            if flushed.await.is_ok() {
+            if self.flush().await.map_err(|error| error.during("catch up", ""))? {
                 return Ok(());
             }
+        }
+    }
+
+    /// Waits until the watch is live, and has queued every event that has reached the client. It gives
+    /// `false` if the connection ends first.
+    pub(super) async fn flush(&self) -> Result<bool> {
+        let (flush, flushed) = oneshot::channel();
+        self.task.send(Message::Flush(flush)).map_err(|_| self.why_stopped())?;
+        Ok(flushed.await.is_ok())
+    }
+
+    /// Tells one-shot watches of a node that was read some other way, so that they report its end.
+    pub(super) fn note_seen(&self, path: &str, stat: &Stat) {
+        let connection = self.client.watch_session().status().connection_now(None);
+        if connection.is_some_and(|it| it.is_ok_and(|it| !it.has_persistent_watches())) {
+            let path = self.client.config().absolute(path);
+            let _ = self.task.send(Message::Seen(path, (stat.czxid, stat.mzxid)));
         }
     }
 
@@ -128,13 +141,12 @@ impl Reader {
             paths.iter_mut().for_each(|path| *path = config.absolute(path));
         }
         let each = |mut path: String, reply: Result<Response>| {
-            if let (Ok(Response::Node(node)), true) = (&reply, !connection.has_persistent_watches())
-            {
-                let _ =
-                    self.task.send(Message::Seen(path.clone(), (node.stat.czxid, node.stat.mzxid)));
-            }
             if !config.namespace.is_empty() {
                 path = config.relative(&path).to_owned();
+            }
+            if let (Ok(Response::Node(node)), false) = (&reply, connection.has_persistent_watches())
+            {
+                self.note_seen(&path, &node.stat);
             }
             let reply = reply.map_err(|error| error.during(operation, &path));
             session.note_delivery();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
 
-use super::one_shot::{OneShotWatches, Zxids};
+use super::one_shot::{Listings, OneShotWatches, Zxids};
 use super::queue::Queue;
 use crate::client::Client;
 use crate::session::{Answer, Connection, Fault};
@@ -28,6 +28,7 @@ pub(super) struct WatchTask {
     pub(super) client: Client,
     pub(super) root: String,
     pub(super) depth: usize,
+    pub(super) listings: Listings,
     pub(super) queue: Arc<Queue>,
 }
 
@@ -73,7 +74,7 @@ impl WatchTask {
         connection: &Connection,
         messages: &mut mpsc::UnboundedReceiver<Message>,
     ) -> Answer<Infallible> {
-        let mut one_shot = OneShotWatches::new(connection, &self.root, self.depth);
+        let mut one_shot = OneShotWatches::new(connection, &self.root, self.depth, self.listings);
         let mut looked_at = connection.synced_at();
         one_shot.catch_up(drop).await?;
         let _live = Live::announce(self);

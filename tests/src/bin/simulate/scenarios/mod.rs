@@ -14,6 +14,7 @@ mod merging;
 mod queues;
 mod shards;
 mod sick;
+mod snapshots;
 mod views;
 
 use std::future::ready;
@@ -91,6 +92,7 @@ const ALL: &[Entry] = &[
     Entry { name: "worker-ids", create: |_| Arc::new(shards::Numbers::new()) },
     Entry { name: "queue", create: queues::any_kind },
     Entry { name: "merging", create: |_| Arc::new(merging::Pipelines) },
+    Entry { name: "snapshot", create: |_| Arc::new(snapshots::Bank) },
 ];
 
 /// Those of the mode in which one worker is sick.
