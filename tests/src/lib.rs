@@ -15,7 +15,7 @@ pub use peer::Peer;
 pub use polls::{cancel_at, is_pending};
 pub use process::{inner_argument, rerun};
 pub use rig::{Rig, SHORT_SESSION, connect_with, reconnected, require_version};
-pub use tls::{certificates, openssl, tls_server};
+pub use tls::{certificates, certify_between, openssl, tls_server};
 use zk_recipes::ErrorKind;
 
 /// Tests that load the machine, or need it quiet, run one at a time while they hold this.

@@ -45,6 +45,18 @@ fn certify(folder: &Path, name: &str, issuer: Option<&str>) -> Result<()> {
     openssl(folder, &words)
 }
 
+/// Replaces `me.pem` with one for the same key that is valid between two times such as `20010101000000Z`.
+pub fn certify_between(folder: &Path, start: &str, end: &str) -> Result<()> {
+    let config = "[ca]\ndefault_ca=it\n[it]\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\n\
+                  default_md=sha256\npolicy=names\nx509_extensions=leaf\n\
+                  [names]\ncommonName=supplied\n[leaf]\nbasicConstraints=CA:FALSE\n";
+    std::fs::write(folder.join("config"), config)?;
+    std::fs::write(folder.join("index"), "")?;
+    openssl(folder, "req -new -key me.key -subj /CN=me -out request")?;
+    let sign = "ca -batch -config config -cert ca.pem -keyfile ca.key -in request -out me.pem";
+    openssl(folder, &format!("{sign} -startdate {start} -enddate {end}"))
+}
+
 /// Runs `openssl` in `folder`, with arguments that are separated by spaces.
 pub fn openssl(folder: &Path, words: &str) -> Result<()> {
     let output = Command::new("openssl").args(words.split(' ')).current_dir(folder).output()?;

@@ -47,7 +47,7 @@ impl Share {
     ) -> Self {
         Self {
             client: client.clone(),
-            budget: client.local(name),
+            budget: client.local_of_all_views(name),
             interval,
             due_at: now(client) + first_after,
             waiting: None,

@@ -148,6 +148,7 @@ impl<T: Value> Engine<T> {
                 (self.state, self.live_until) = (State::Disconnected, Instant::default());
                 self.publisher.stale();
             }
+            (WatchEvent::Changed(path), _) if self.replica.ignores_data_of(&path) => {}
             (
                 WatchEvent::Created(path) | WatchEvent::Changed(path) | WatchEvent::Deleted(path),
                 State::Following(changed),

@@ -46,6 +46,10 @@ impl<T: Value> Entry<T> {
 }
 
 impl<T> Entry<T> {
+    pub(crate) fn name_only(path: Arc<str>) -> Self {
+        Self(Arc::new(Content { path, stat: None, value: None, error: None }))
+    }
+
     /// Its path.
     pub fn path(&self) -> &str {
         &self.0.path

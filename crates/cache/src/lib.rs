@@ -24,9 +24,10 @@
 //! |---|---|
 //! | One node, such as configuration | [`NodeCache`] |
 //! | A node's children | [`PathChildrenCache`] |
+//! | Only their names | [`ChildNamesCache`] |
 //! | A subtree | [`TreeCache`] |
 //!
-//! All three have the methods of [`Cache`]. `Json` needs the `json` feature of `zk-recipes` or
+//! All have the methods of [`Cache`]. `Json` needs the `json` feature of `zk-recipes` or
 //! `zk-recipes-core`.
 //!
 //! # What every cache promises
@@ -82,7 +83,7 @@ pub use cache::Cache;
 pub use changes::Change;
 pub use entry::Entry;
 pub use snapshot::{Snapshot, Status};
-pub use views::{NodeCache, NodeState, PathChildrenCache, TreeCache, TreeOptions};
+pub use views::{ChildNamesCache, NodeCache, NodeState, PathChildrenCache, TreeCache, TreeOptions};
 
 /// What a cache can hold: any type that core's codecs can [`Decode`](zk_recipes_core::Decode), and
 /// that threads can share.

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use zk_recipes_core::recipe::Reader;
-use zk_recipes_core::{Client, Error, ErrorKind, Node, Result, path};
+use zk_recipes_core::{Client, Error, ErrorKind, Node, Result, Stat, path};
 
 use crate::progress::Progress;
 use crate::scope::Scope;
@@ -44,6 +44,11 @@ impl<T: Value> Replica<T> {
         &self.scope.root
     }
 
+    /// Whether a write to the data at `path` changes nothing here.
+    pub(crate) fn ignores_data_of(&self, path: &str) -> bool {
+        !self.scope.holds_data && path != self.scope.root
+    }
+
     /// Reads everything again.
     pub(crate) async fn reload(&mut self) -> Result<()> {
         let mut unseen: HashSet<Arc<str>> = self.nodes.keys().cloned().collect();
@@ -71,6 +76,10 @@ impl<T: Value> Replica<T> {
             return Ok(());
         }
         let (reader, mut opened) = (self.reader.clone(), Vec::new());
+        let names = Vec::from_iter(paths.extract_if(.., |path| self.ignores_data_of(path)));
+        if !names.is_empty() {
+            reader.exists_many(names, |path, is_there| self.store_name(&path, is_there)).await?;
+        }
         let note = |path: String, read: Result<Node>| {
             if self.denied.remove(&path) && read.is_ok() {
                 opened.push(path.clone());
@@ -143,6 +152,13 @@ impl<T: Value> Replica<T> {
             };
             reader.get_many(std::mem::take(&mut level), note).await?;
             let note = |parent: String, names: Result<Vec<String>>| match names {
+                Ok(names) if !self.scope.holds_data => {
+                    for child in names.iter().map(|name| path::join(&parent, name)) {
+                        reader.note_seen(&child, &Stat::default());
+                        unseen.remove(child.as_str());
+                        self.store_name(&child, true);
+                    }
+                }
                 Ok(names) => {
                     let children = names.iter().map(|name| path::join(&parent, name));
                     level.extend(children.filter(|path| self.scope.admits(path)));
@@ -177,6 +193,18 @@ impl<T: Value> Replica<T> {
             }
         } else if let Some(entry) = Entry::after(self.nodes.get(path), path, read, decode) {
             self.nodes.insert(entry.key(), entry);
+        }
+    }
+
+    fn store_name(&mut self, path: &str, is_there: bool) {
+        self.progress.offer(&self.nodes);
+        match (is_there, self.nodes.contains_key(path)) {
+            (true, false) => {
+                let entry = Entry::name_only(path.into());
+                self.nodes.insert(entry.key(), entry);
+            }
+            (false, true) => drop(self.nodes.remove(path)),
+            _ => {}
         }
     }
 

@@ -1,4 +1,4 @@
-//! The part of the tree that a cache follows: a root, a depth and a filter. The three kinds of cache
+//! The part of the tree that a cache follows: a root, a depth and a filter. The kinds of cache
 //! differ only in this.
 
 use std::sync::Arc;
@@ -13,6 +13,8 @@ pub(crate) struct Scope {
     pub(crate) kind: &'static str,
     pub(crate) root: String,
     pub(crate) holds_root: bool,
+    /// Without it, only the root is ever read.
+    pub(crate) holds_data: bool,
     pub(crate) depth: usize,
     pub(crate) filter: Option<Filter>,
 }

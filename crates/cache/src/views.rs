@@ -1,4 +1,4 @@
-//! The three kinds of cache: of one node, of a node's children and of a subtree. Each is a [`Cache`]
+//! The kinds of cache: of one node, of a node's children or their names, and of a subtree. Each is a [`Cache`]
 //! with a different scope, and adds the lookups that suit it.
 
 use std::fmt;
@@ -44,6 +44,7 @@ impl<T: Value> NodeCache<T> {
                 kind: "node",
                 root: path.as_ref().to_owned(),
                 holds_root: true,
+                holds_data: true,
                 depth: 0,
                 filter: None,
             },
@@ -147,6 +148,7 @@ impl<T: Value> PathChildrenCache<T> {
             kind: "children",
             root: path.as_ref().to_owned(),
             holds_root: false,
+            holds_data: true,
             depth: 1,
             filter: None,
         };
@@ -157,6 +159,54 @@ impl<T: Value> PathChildrenCache<T> {
     pub fn get(&self, name: impl AsRef<str>) -> Option<Arc<T>> {
         let name = name.as_ref();
         self.look(&path::join(self.path(), name), Entry::shared_value)
+    }
+}
+
+/// Follows the names of a node's children, and reads none of their data. A load takes two requests however many there are.
+///
+/// ```
+/// use zk_recipes_cache::ChildNamesCache;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let server = zk_recipes_testkit::TestServer::start().await?;
+/// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+/// # client.create("/topics/orders", "").with_parents().await?;
+/// let topics = ChildNamesCache::new(&client, "/topics")?;
+/// topics.ready().await?;
+/// assert_eq!(topics.names(), ["orders"]);
+/// # Ok(()) }
+/// ```
+///
+/// Its [entries](Entry) have neither a value nor a stat, and are only ever added and removed. It keeps the promises of
+/// [every cache](crate#what-every-cache-promises).
+#[derive(Clone, Debug)]
+pub struct ChildNamesCache(Cache);
+
+impl ChildNamesCache {
+    /// Starts to follow the children of `path`, and fails only if that is not a valid one.
+    pub fn new(client: &Client, path: impl AsRef<str>) -> Result<Self> {
+        let (root, kind) = (path.as_ref().to_owned(), "names");
+        let scope =
+            Scope { kind, root, holds_root: false, holds_data: false, depth: 1, filter: None };
+        Cache::start(client, scope).map(Self)
+    }
+
+    /// The names, in order.
+    pub fn names(&self) -> Vec<String> {
+        self.snapshot().iter().map(|entry| entry.name().to_owned()).collect()
+    }
+
+    /// Whether there is a child with this name.
+    pub fn contains(&self, name: impl AsRef<str>) -> bool {
+        self.look(&path::join(self.path(), name.as_ref()), |_| Some(())).is_some()
+    }
+}
+
+impl Deref for ChildNamesCache {
+    type Target = Cache;
+
+    fn deref(&self) -> &Cache {
+        &self.0
     }
 }
 
@@ -200,7 +250,14 @@ impl<T: Value> TreeCache<T> {
         let (depth, filter) = (options.max_depth.unwrap_or(usize::MAX), options.filter);
         Cache::start(
             client,
-            Scope { kind: "tree", root: path.as_ref().to_owned(), holds_root: true, depth, filter },
+            Scope {
+                kind: "tree",
+                root: path.as_ref().to_owned(),
+                holds_root: true,
+                holds_data: true,
+                depth,
+                filter,
+            },
         )
         .map(Self)
     }

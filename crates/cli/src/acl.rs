@@ -3,37 +3,37 @@
 //! Entries are written as in zkCli's `setAcl`: `scheme:id:permissions`. A wrong ACL can lock everyone
 //! out for good, so the two usual ways to do that are refused.
 
-use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::{Result, ensure};
 use serde_json::json;
-use zk_recipes::{Acl, AuthId, Client, ErrorKind, Permission};
+use zk_recipes::{Acl, Client, ErrorKind, Permission};
 
 use crate::args::AclOptions;
 use crate::hints::Hint;
+use crate::listing::nodes;
 use crate::output::{Output, line};
 
-const LETTERS: [(char, Permission); 5] = [
-    ('c', Permission::CREATE),
-    ('d', Permission::DELETE),
-    ('r', Permission::READ),
-    ('w', Permission::WRITE),
-    ('a', Permission::ADMIN),
-];
-/// The length of a SHA-1 hash, the shortest that the digest scheme uses.
-const SHORTEST_HASH: usize = 20;
-
 pub async fn run(client: &Client, options: AclOptions, output: Output) -> Result<()> {
-    let AclOptions { path, set, if_version, force } = options;
+    let AclOptions { path, set, if_version, recursive, force } = options;
     if set.is_empty() {
         return show(client, &path, output).await;
     }
-    let acl = set.iter().flat_map(|list| entries(list)).map(parse).collect::<Result<Vec<_>>>()?;
+    let acl = set
+        .iter()
+        .flat_map(|list| entries(list))
+        .map(str::parse)
+        .collect::<Result<Vec<Acl>, _>>()?;
     ensure!(
         force || acl.iter().any(|entry| entry.permission().has(Permission::ADMIN)),
         "no entry has the permission a, so only a superuser could change this ACL again; \
          add --force if that is meant"
     );
     let hint = "check each scheme and id; auth:: needs credentials in ZK_AUTH";
+    if recursive {
+        let count =
+            client.set_acl_recursive(&path, &acl).await.hint(ErrorKind::InvalidAcl, hint)?;
+        return Ok(output
+            .show(json!({ "path": path, "nodes": count }), [format!("{} set", nodes(count))])?);
+    }
     let stat = client.set_acl(&path, &acl, if_version).await.hint(ErrorKind::InvalidAcl, hint)?;
     Ok(output.show(json!({ "path": path, "aversion": stat.aversion }), [])?)
 }
@@ -46,21 +46,25 @@ async fn show(client: &Client, path: &str, output: Output) -> Result<()> {
     let entries: Vec<_> = acl.value.iter().map(describe).collect();
     Ok(output.show(
         json!({ "path": path, "aversion": acl.stat.aversion, "acl": entries }),
-        acl.value.iter().map(|it| line(format(it))),
+        acl.value.iter().map(|it| line(it.to_string())),
     )?)
 }
 
 fn letters(entry: &Acl) -> String {
-    LETTERS.iter().filter(|(_, bit)| entry.permission().has(*bit)).map(|(c, _)| c).collect()
-}
-
-pub fn format(entry: &Acl) -> String {
-    format!("{}:{}:{}", entry.scheme(), entry.id(), letters(entry))
+    entry.to_string().rsplit(':').next().unwrap_or_default().to_owned()
 }
 
 /// Servers put an x in place of a digest's hash, for clients that may not change the ACL.
 pub fn is_masked(entry: &Acl) -> bool {
     entry.scheme() == "digest" && entry.id().ends_with(":x")
+}
+
+/// Whether an entry as a server shows it, perhaps masked, could be `entry`.
+pub fn may_be(shown: &Acl, entry: &Acl) -> bool {
+    let outline = |it: &'_ Acl| {
+        (it.permission(), it.scheme().to_owned(), it.id().split(':').next().map(str::to_owned))
+    };
+    shown == entry || is_masked(shown) && outline(shown) == outline(entry)
 }
 
 /// Splits a list at the commas that end an entry. An X.500 name has commas of its own.
@@ -76,42 +80,16 @@ fn entries(list: &str) -> Vec<&str> {
     entries
 }
 
-/// No error quotes the entry, in case a password was typed into it.
-pub fn parse(entry: &str) -> Result<Acl> {
-    let form = "write each entry as scheme:id:permissions, as in world:anyone:r or auth::cdrwa";
-    let (scheme, rest) = entry.trim().split_once(':').context(form)?;
-    let (id, letters) = rest.rsplit_once(':').context(form)?;
-    let hash = id.split_once(':').and_then(|(_, hash)| BASE64_STANDARD.decode(hash).ok());
-    ensure!(
-        scheme != "digest" || hash.is_some_and(|hash| hash.len() >= SHORTEST_HASH),
-        "a digest entry takes user:hash, not a password; \
-         put the credentials in ZK_AUTH and write auth::cdrwa"
-    );
-    Ok(Acl::new(permission(&letters.to_lowercase())?, AuthId::new(scheme, id)))
-}
-
-fn permission(letters: &str) -> Result<Permission> {
-    if letters == "all" {
-        return Ok(Permission::ALL);
-    }
-    letters.chars().try_fold(Permission::NONE, |all, letter| {
-        match LETTERS.iter().find(|(known, _)| *known == letter) {
-            Some((_, bit)) => Ok(all | *bit),
-            None => bail!(
-                "permissions are `all`, or letters from cdrwa: create, delete, read, write, admin"
-            ),
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use zk_recipes::AuthId;
+
     use super::*;
 
     #[test]
     fn ids_may_hold_commas_and_colons() {
         let list = "x509:CN=a, O=b:rw, ip:::1:R,auth::all,";
-        let acl: Vec<_> = entries(list).into_iter().map(|entry| parse(entry).unwrap()).collect();
+        let acl: Vec<Acl> = entries(list).into_iter().map(|entry| entry.parse().unwrap()).collect();
         let expected = [
             Acl::new(Permission::READ | Permission::WRITE, AuthId::new("x509", "CN=a, O=b")),
             Acl::new(Permission::READ, AuthId::new("ip", "::1")),
@@ -125,7 +103,7 @@ mod tests {
         for (entry, words) in
             [("", "scheme:id"), ("world:anyone", "scheme:id"), ("world:anyone:read", "cdrwa")]
         {
-            assert!(parse(entry).unwrap_err().to_string().contains(words), "{entry}");
+            assert!(entry.parse::<Acl>().unwrap_err().to_string().contains(words), "{entry}");
         }
     }
 }

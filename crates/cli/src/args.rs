@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, Subcommand};
+use zk_recipes::parse_duration;
 
 /// Runs commands under ZooKeeper locks and elections, and shows what is stored.
 #[derive(Parser)]
@@ -28,32 +29,25 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// The servers, as zk1:2181,zk2:2181/chroot
-    #[arg(
-        long,
-        global = true,
-        value_name = "HOSTS",
-        env = "ZK_CONNECT",
-        hide_env_values = true,
-        default_value = "localhost:2181"
-    )]
-    pub connect: String,
-    /// How long the servers keep a silent client's locks
-    #[arg(long, global = true, value_name = "TIME", value_parser = duration, default_value = "10s")]
-    pub session_timeout: Duration,
-    /// How long to look for a server
-    #[arg(long, global = true, value_name = "TIME", value_parser = duration, default_value = "10s")]
-    pub connect_timeout: Duration,
-    /// The servers' jute.maxbuffer
-    #[arg(long, global = true, value_name = "BYTES", default_value = "1048575")]
-    pub max_request_size: usize,
-    /// Use TLS, and trust the authorities in this PEM file
+    /// The servers, as zk1:2181,zk2:2181/chroot [env: ZK_CONNECT] [default: localhost:2181]
+    #[arg(long, global = true, value_name = "HOSTS")]
+    pub connect: Option<String>,
+    /// How long the servers keep a silent client's locks [env: ZK_SESSION_TIMEOUT] [default: 10s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
+    pub session_timeout: Option<Duration>,
+    /// How long to look for a server [env: ZK_CONNECT_TIMEOUT] [default: 10s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
+    pub connect_timeout: Option<Duration>,
+    /// The servers' jute.maxbuffer [env: ZK_MAX_REQUEST_SIZE] [default: 1048575]
+    #[arg(long, global = true, value_name = "BYTES")]
+    pub max_request_size: Option<usize>,
+    /// Use TLS, and trust the authorities in this PEM file [env: ZK_TLS_CA]
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
-    /// This client's certificate chain, in PEM
+    /// This client's certificate chain, in PEM [env: ZK_TLS_CERT]
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
-    /// This client's private key, in PEM
+    /// This client's private key, in PEM [env: ZK_TLS_KEY]
     #[arg(long, global = true, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
 }
@@ -96,7 +90,7 @@ pub struct Lock {
     #[arg(value_parser = path)]
     pub path: String,
     /// Give up after this long; 0 tries once
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Take a read lock, which shares with other readers
     #[arg(long, group = "kind")]
@@ -153,7 +147,7 @@ pub enum Inspect {
         #[arg(value_parser = path)]
         path: String,
         /// Wait this long for the release, and fail without one
-        #[arg(long, value_name = "TIME", value_parser = duration)]
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
         wait: Option<Duration>,
     },
     /// Remove a holder without asking it; says what that risks, and needs --force
@@ -174,6 +168,12 @@ pub enum Inspect {
         /// Go on to show each change
         #[arg(long)]
         follow: bool,
+    },
+    /// Make the candidate with this id the next leader of an election
+    Transfer {
+        #[arg(value_parser = path)]
+        path: String,
+        id: String,
     },
     /// Show a subtree, and then each change to it
     Watch {
@@ -279,7 +279,7 @@ pub struct Export {
     #[arg(long)]
     pub live: bool,
     /// How long to wait for a pause in the writes, once all has been read
-    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "30s", conflicts_with = "live")]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, default_value = "30s", conflicts_with = "live")]
     pub timeout: Duration,
 }
 
@@ -344,10 +344,10 @@ pub struct Find {
     #[arg(long, value_name = "N")]
     pub min_children: Option<u32>,
     /// Its data was last written at least this long ago
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub older: Option<Duration>,
     /// Its data was last written less than this long ago
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub newer: Option<Duration>,
 }
 
@@ -361,6 +361,9 @@ pub struct AclOptions {
     /// Only if the node has this aversion
     #[arg(long, value_name = "N", requires = "set", allow_negative_numbers = true)]
     pub if_version: Option<i32>,
+    /// Set it on all nodes below it too
+    #[arg(short, long, requires = "set", conflicts_with = "if_version")]
+    pub recursive: bool,
     /// Set an ACL that lets nobody change it again
     #[arg(long, requires = "set")]
     pub force: bool,
@@ -388,40 +391,4 @@ fn session(text: &str) -> Result<i64, &'static str> {
     id.filter(|id| *id != 0)
         .map(u64::cast_signed)
         .ok_or("write it as zkr shows it, as in 0x1000a3f")
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    match text.parse::<f64>() {
-        Ok(0.0) => return Ok(Duration::ZERO),
-        Ok(_) => return Err(format!("it needs a unit, as in {text}s or {text}ms")),
-        Err(_) => {}
-    }
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-        return Err("M could be minutes or months; write min".to_owned());
-    }
-    humantime::parse_duration(&text.to_lowercase())
-        .map_err(|error| format!("{error}; write it as 500ms, 5s or 2min"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_work_as_people_type_them() {
-        for text in ["1500ms", "1.5s", " 1.5 s ", "1s 500ms", "1500MS", "1.5 seconds"] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(1500)), "{text}");
-        }
-        assert_eq!(duration("0"), Ok(Duration::ZERO));
-    }
-
-    #[test]
-    fn unclear_durations_name_the_doubt() {
-        for (text, words) in
-            [("5", "5s or 5ms"), ("5M", "minutes or months"), ("soon", "500ms"), ("-1s", "500ms")]
-        {
-            assert!(duration(text).unwrap_err().contains(words), "{text}");
-        }
-    }
 }

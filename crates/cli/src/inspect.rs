@@ -25,6 +25,10 @@ pub async fn run(client: &Client, command: Inspect, output: Output) -> Result<()
         Inspect::Leader { path, follow: true } => {
             while_read(follow_leader(client, &path, output)).await
         }
+        Inspect::Transfer { path, id } => {
+            LeaderObserver::new(client, &path).transfer_to(&id).await?;
+            leader(client, &path, output).await
+        }
         Inspect::Watch { path } => while_read(watch(client, &path, output)).await,
         Inspect::Services { name, base } => services(client, &base, name, output).await,
     }

@@ -57,19 +57,22 @@ fn main() -> ExitCode {
 // The client runs on a worker, so that blocked output cannot hold up its heartbeats.
 #[tokio::main(worker_threads = 1)]
 async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (builder, output) = (|| connect::builder(&args.connection), Output { json: args.json });
+    let (connection, output) = (connect::options(args.connection), Output { json: args.json });
     let outcome = match args.command {
-        Command::Lock(options) => return lock::run(builder()?, options).await,
-        Command::Elect(options) => return elect::run(builder()?, options).await,
-        Command::Status => return Ok(status::run(&args.connection, output).await),
+        Command::Lock(options) => return lock::run(connect::builder(&connection?)?, options).await,
+        Command::Elect(options) => {
+            return elect::run(connect::builder(&connection?)?, options).await;
+        }
+        Command::Status => return Ok(status::run(connection, output).await),
         Command::Manual(command) => manual::run(command),
-        Command::Import(options) => backup::import(&args.connection, &options, output).await,
+        Command::Import(options) => backup::import(&connection?, &options, output).await,
         Command::Query(query) => {
             let creates = matches!(query, Query::Nodes(Nodes::Create { .. }));
-            let client = connect::open(builder()?, creates).await?;
+            let connection = connection?;
+            let client = connect::open(connect::builder(&connection)?, creates).await?;
             let outcome = match query {
                 Query::Nodes(command) => {
-                    nodes::run(&client, command, args.connection.max_request_size, output).await
+                    nodes::run(&client, command, connection.max_request_size, output).await
                 }
                 Query::Inspect(command) => inspect::run(&client, command, output).await,
             };

@@ -18,10 +18,9 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
-use zk_recipes::ErrorKind;
 use zk_recipes::transport::Host;
+use zk_recipes::{ClientOptions, ErrorKind};
 
-use crate::args::Connection;
 use crate::connect;
 use crate::output::{Output, line, table};
 use crate::stderr::complain;
@@ -37,15 +36,15 @@ struct Serving {
     round_trip: Duration,
 }
 
-pub async fn run(options: &Connection, output: Output) -> ExitCode {
-    report(options, output).await.unwrap_or_else(|error| {
+pub async fn run(options: Result<ClientOptions>, output: Output) -> ExitCode {
+    async { report(&options?, output).await }.await.unwrap_or_else(|error| {
         complain(format_args!("{}", crate::hints::describe(&error)));
         NONE_SERVES.into()
     })
 }
 
-async fn report(options: &Connection, output: Output) -> Result<ExitCode> {
-    let hosts: Vec<_> = Host::list(&options.connect)?.iter().map(Host::to_string).collect();
+async fn report(options: &ClientOptions, output: Output) -> Result<ExitCode> {
+    let hosts: Vec<_> = Host::list(&options.hosts)?.iter().map(Host::to_string).collect();
     let checks = join_all(hosts.iter().map(|host| check(options, host))).await;
     let header = ["SERVER", "ROLE", "VERSION", "ROUND TRIP", "STATE"];
     let (mut json, mut rows, mut serving) = (Vec::new(), vec![header.map(String::from)], 0);
@@ -77,13 +76,13 @@ async fn report(options: &Connection, output: Output) -> Result<ExitCode> {
 }
 
 /// The outer error is a mistake in the options, and the inner one the server's failure.
-async fn check(options: &Connection, host: &str) -> Result<zk_recipes::Result<Serving>> {
+async fn check(options: &ClientOptions, host: &str) -> Result<zk_recipes::Result<Serving>> {
     let client = match connect::builder(options)?.hosts(host).connect().await {
         Ok(client) => client,
         Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error.into()),
         Err(error) => return Ok(Err(error)),
     };
-    let (limit, sent) = (options.connect_timeout, Instant::now());
+    let (limit, sent) = (options.connection_timeout, Instant::now());
     let synced = connect::within(limit, "sync", "", client.sync()).await;
     let (round_trip, address) = (sent.elapsed(), client.health().server);
     let _ = timeout(limit, connect::close(&client)).await;
@@ -98,7 +97,7 @@ async fn check(options: &Connection, host: &str) -> Result<zk_recipes::Result<Se
     Ok(Ok(Serving { role, version, round_trip }))
 }
 
-async fn srvr(options: &Connection, address: &str) -> Result<String> {
+async fn srvr(options: &ClientOptions, address: &str) -> Result<String> {
     let stream = TcpStream::connect(address).await?;
     let Some(tls) = tls(options)? else { return ask(stream).await };
     let (name, _) = address.rsplit_once(':').context("no port")?;
@@ -115,9 +114,10 @@ async fn ask(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<String> 
     Ok(String::from_utf8_lossy(&reply).into_owned())
 }
 
-fn tls(options: &Connection) -> Result<Option<TlsConnector>> {
+fn tls(options: &ClientOptions) -> Result<Option<TlsConnector>> {
     let Some(authorities) = &options.tls_ca else { return Ok(None) };
-    let pem = |file| anyhow::Ok(connect::read(file)?.trim_start_matches('\u{feff}').to_owned());
+    let pem =
+        |file| anyhow::Ok(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}').to_owned());
     let certificates = |file| {
         anyhow::Ok(
             CertificateDer::pem_slice_iter(pem(file)?.as_bytes()).collect::<Result<Vec<_>, _>>()?,

@@ -19,6 +19,8 @@
 //! | Need | See |
 //! |---|---|
 //! | Timeouts, retries, credentials, ACLs | [`ClientBuilder`] |
+//! | The same from a file or the environment | [`ClientOptions`] |
+//! | A client for each tenant, on one session | [`Client::scoped`] |
 //! | Reads and writes | [`Client`], [`Transaction`], [`Encode`], [`Decode`] |
 //! | All the nodes below a path, or a copy of them at one moment | [`Client::subtree`] |
 //! | To follow changes | [`Watch`], or the caches of `zk-recipes-cache` |
@@ -31,7 +33,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `json` | The `Json` codec |
-//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token |
+//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token and a client's options |
 //! | `gzip` | The `Gzip` codec, and a client that compresses everything |
 //! | `tls` | TLS and mutual TLS |
 //! | `sasl` | SASL DIGEST-MD5 |
@@ -90,7 +92,10 @@ pub mod internal {
 }
 
 pub use bytes::Bytes;
-pub use client::{Client, ClientBuilder, Create, Delete, Set, Subtree, SubtreeNode, Transaction};
+pub use client::{
+    Client, ClientBuilder, ClientOptions, Create, Created, Delete, Set, Subtree, SubtreeNode,
+    Transaction,
+};
 pub use hold::{
     Exclusive, FencingToken, Guard, Hold, HoldState, Multiple, Shared, WorkEnd, WorkError,
     WorkOutput,
@@ -103,7 +108,7 @@ pub use types::Json;
 pub use types::{
     Acl, AuthId, CodecError, ConnectionState, CreateMode, Credentials, Decode, Encode, Error,
     ErrorKind, Health, LossReason, Node, Outcome, Permission, Result, RetryPolicy, SessionId, Stat,
-    Updates, WatchEvent, path,
+    Updates, WatchEvent, parse_duration, path,
 };
 #[cfg(feature = "gzip")]
 pub use types::{Gzip, LimitedGzip};

@@ -37,8 +37,10 @@ mod instance;
 mod node_task;
 mod payload;
 mod persistent;
+mod pool;
 mod provider;
 mod registry;
+mod slots;
 
 pub use group::GroupMember;
 pub use instance::{ServiceInstance, ServiceType, UriPart, UriSpec};

@@ -37,7 +37,7 @@ const SHORTEST_TTL: Duration = Duration::from_millis(100);
 ///
 /// # On the server
 ///
-/// The node, under container parents. A TTL node has a child `touch`, as with Curator's
+/// The node, under container parents unless the client is a view [with persistent ones](Client::with_persistent_parents). A TTL node has a child `touch`, as with Curator's
 /// `PersistentTtlNode`.
 #[derive(Debug)]
 #[must_use = "dropping it stops keeping the node"]

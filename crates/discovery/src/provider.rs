@@ -5,6 +5,7 @@
 //! a change makes the list anew, which is why a pick is never older than the cache.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use zk_recipes_core::internal::lock;
 use zk_recipes_core::recipe::{Instant, now, random};
 
 use crate::ServiceInstance;
+use crate::pool::Pool;
 
 /// How a [`ServiceProvider`] chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,11 +61,23 @@ pub struct ServiceProvider {
     client: Client,
     instances: PathChildrenCache<ServiceInstance>,
     strategy: Strategy,
+    weight: Rule<u32>,
+    is_preferred: Rule<bool>,
     max_failures: u32,
     set_aside_for: Duration,
     shared: Arc<Shared>,
     /// Depends on the settings above, so a clone whose settings change gets its own.
     candidates: Arc<ArcSwap<Candidates>>,
+}
+
+/// What the user says of each instance.
+#[derive(Clone)]
+struct Rule<T>(Arc<dyn Fn(&ServiceInstance) -> T + Send + Sync>);
+
+impl<T> fmt::Debug for Rule<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Rule")
+    }
 }
 
 /// What all clones share, whatever their settings.
@@ -87,7 +101,9 @@ struct History {
 /// The instances to choose from, and what that list was made from.
 #[derive(Debug, Default)]
 struct Candidates {
-    instances: Arc<[Arc<ServiceInstance>]>,
+    pool: Arc<Pool>,
+    /// The one in use, for the sticky strategy.
+    sticky: Option<Arc<ServiceInstance>>,
     /// The cache's revision, or `None` before the first pick.
     revision: Option<u64>,
     reports: u64,
@@ -104,6 +120,8 @@ impl ServiceProvider {
             client: client.clone(),
             instances,
             strategy: Strategy::default(),
+            weight: Rule(Arc::new(|_| 1)),
+            is_preferred: Rule(Arc::new(|_| true)),
             max_failures: 2,
             set_aside_for: Duration::from_secs(30),
             shared: Arc::new(Shared { turn, reports: 0.into(), history: Mutex::default() }),
@@ -115,6 +133,43 @@ impl ServiceProvider {
     #[must_use]
     pub fn with_strategy(self, strategy: Strategy) -> Self {
         Self { strategy, candidates: Arc::default(), ..self }
+    }
+
+    /// Gives each instance a share of the picks and keys in proportion to its `weight`. One of weight 0 is never chosen.
+    ///
+    /// ```
+    /// # use zk_recipes_discovery::{ServiceInstance, ServiceRegistry};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = zk_recipes_testkit::TestServer::start().await?;
+    /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+    /// # let registry = ServiceRegistry::new(&client, "/services");
+    /// # let payload = serde_json::json!({ "cores": 8, "zone": "eu-2" });
+    /// # let _api = registry.register(ServiceInstance::new("api", "10.0.0.5", 8080).with_payload(payload)).await?;
+    /// let api = registry.provider("api").await?
+    ///     .with_weights(|instance| instance.payload["cores"].as_u64().map_or(1, |cores| cores as u32))
+    ///     .prefer(|instance| instance.payload["zone"] == "eu-1");
+    ///
+    /// assert_eq!(api.candidates().len(), 1); // none is in that zone, so the others stand in
+    /// assert_eq!(api.pick_by_key("customer-42"), api.pick());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// This function and that of [`prefer`](Self::prefer) are asked when the instances change, and not for each pick.
+    #[must_use]
+    pub fn with_weights(
+        self,
+        weight: impl Fn(&ServiceInstance) -> u32 + Send + Sync + 'static,
+    ) -> Self {
+        Self { weight: Rule(Arc::new(weight)), candidates: Arc::default(), ..self }
+    }
+
+    /// Chooses only instances that are `preferred`, as those in one's own zone, unless none of them is there or all are set aside.
+    #[must_use]
+    pub fn prefer(
+        self,
+        preferred: impl Fn(&ServiceInstance) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_preferred: Rule(Arc::new(preferred)), candidates: Arc::default(), ..self }
     }
 
     /// Sets an instance aside for `time` after this many `failures`, each within `time` of the last.
@@ -129,12 +184,23 @@ impl ServiceProvider {
     /// aside are chosen only if all are.
     #[doc(alias = "getInstance")]
     pub fn pick(&self) -> Option<Arc<ServiceInstance>> {
-        let candidates = self.candidates.load();
-        if self.is_current(&candidates) {
-            self.choose(&candidates.instances)
-        } else {
-            self.choose(&self.update_candidates().instances)
-        }
+        self.with_candidates(|candidates| {
+            candidates.sticky.as_ref().or_else(|| self.choose(&candidates.pool)).cloned()
+        })
+    }
+
+    /// The instance for `key`, whatever the strategy. When an instance comes, goes or is set aside, only its own keys move.
+    ///
+    /// The answer follows from the ids and weights of the [candidates](Self::candidates) alone, so it is the same in every process
+    /// and release that has the same ones. Give an instance an id that outlasts a restart, and it gets its keys back. The first
+    /// call after a change takes some milliseconds.
+    pub fn pick_by_key(&self, key: &str) -> Option<Arc<ServiceInstance>> {
+        self.with_candidates(|candidates| candidates.pool.by_key(key).cloned())
+    }
+
+    /// The instances that a pick chooses from now, for a way of choosing of your own. It costs as little as a pick.
+    pub fn candidates(&self) -> Arc<[Arc<ServiceInstance>]> {
+        self.with_candidates(|candidates| Arc::clone(&candidates.pool.instances))
     }
 
     /// Notes that a request to `instance` has failed.
@@ -159,19 +225,24 @@ impl ServiceProvider {
             && candidates.expires_at.is_none_or(|expires_at| now(&self.client) < expires_at)
     }
 
-    fn choose(&self, instances: &[Arc<ServiceInstance>]) -> Option<Arc<ServiceInstance>> {
-        if instances.len() <= 1 {
-            return instances.first().cloned();
+    fn with_candidates<T>(&self, look: impl FnOnce(&Candidates) -> T) -> T {
+        let candidates = self.candidates.load();
+        if self.is_current(&candidates) {
+            look(&candidates)
+        } else {
+            look(&self.update_candidates())
+        }
+    }
+
+    fn choose<'a>(&self, pool: &'a Pool) -> Option<&'a Arc<ServiceInstance>> {
+        if pool.instances.len() <= 1 {
+            return pool.instances.first();
         }
         let turn = self.shared.turn.fetch_add(1, Ordering::Relaxed);
-        let index = match self.strategy {
-            // Seeded by the turn, so that there is no generator to lock. The odd factor spreads
-            // consecutive turns over all seeds.
-            Strategy::Random => fastrand::Rng::with_seed(turn.wrapping_mul(0x9e37_79b9_7f4a_7c15))
-                .usize(..instances.len()),
-            Strategy::RoundRobin | Strategy::Sticky => turn as usize % instances.len(),
-        };
-        instances.get(index).cloned()
+        match self.strategy {
+            Strategy::Random => pool.at_random(turn),
+            Strategy::RoundRobin | Strategy::Sticky => pool.in_turn(turn),
+        }
     }
 
     #[cold]
@@ -189,38 +260,40 @@ impl ServiceProvider {
         let expires_at = failing.clone().map(|(_, (_, last))| *last + self.set_aside_for).min();
         let set_aside = failing.map(|(id, _)| id.clone()).collect();
         // Most reports of a failure set nothing aside, and those need no new list.
-        let instances = if (revision, &set_aside) == (old.revision, &old.set_aside) {
-            Arc::clone(&old.instances)
-        } else {
-            self.list(&set_aside, &mut history.sticky_id).into()
-        };
+        let is_same = (revision, &set_aside) == (old.revision, &old.set_aside);
+        let pool = if is_same { Arc::clone(&old.pool) } else { Arc::new(self.pool(&set_aside)) };
+        let sticky = (self.strategy == Strategy::Sticky)
+            .then(|| self.stick(&pool, &mut history.sticky_id))
+            .flatten();
         let reports = self.shared.reports.load(Ordering::Acquire);
-        let new = Arc::new(Candidates { instances, revision, reports, set_aside, expires_at });
+        let new = Arc::new(Candidates { pool, sticky, revision, reports, set_aside, expires_at });
         self.candidates.store(Arc::clone(&new));
         new
     }
 
-    /// For the sticky strategy the list has only the instance in use.
-    fn list(
-        &self,
-        set_aside: &BTreeSet<String>,
-        sticky_id: &mut Option<String>,
-    ) -> Vec<Arc<ServiceInstance>> {
+    /// The instances of the best rank that there is. To work counts for more than to be preferred.
+    fn pool(&self, set_aside: &BTreeSet<String>) -> Pool {
         let snapshot = self.instances.snapshot();
         let available =
             snapshot.iter().filter_map(Entry::shared_value).filter(|it| it.is_available());
-        let (failing, healthy): (Vec<_>, Vec<_>) =
-            available.partition(|instance| set_aside.contains(&instance.id));
-        let usable = if healthy.is_empty() { failing } else { healthy };
-        if self.strategy != Strategy::Sticky {
-            return usable;
-        }
-        let in_use = usable.iter().find(|instance| Some(&instance.id) == sticky_id.as_ref());
-        let chosen = in_use.cloned().or_else(|| self.choose(&usable));
-        if let Some(chosen) = &chosen {
-            *sticky_id = Some(chosen.id.clone());
-        }
-        Vec::from_iter(chosen)
+        let ranked = available.filter_map(|instance| {
+            let rank = (!set_aside.contains(&instance.id), (self.is_preferred.0)(&instance));
+            let weight = (self.weight.0)(&instance);
+            (weight > 0).then_some((rank, (instance, weight)))
+        });
+        let ranked = Vec::from_iter(ranked);
+        let best = ranked.iter().map(|(rank, _)| *rank).max();
+        Pool::new(
+            ranked.into_iter().filter(|(rank, _)| Some(*rank) == best).map(|it| it.1).collect(),
+        )
+    }
+
+    fn stick(&self, pool: &Pool, sticky_id: &mut Option<String>) -> Option<Arc<ServiceInstance>> {
+        let in_use =
+            pool.instances.iter().find(|instance| Some(&instance.id) == sticky_id.as_ref());
+        let chosen = in_use.or_else(|| self.choose(pool))?;
+        *sticky_id = Some(chosen.id.clone());
+        Some(Arc::clone(chosen))
     }
 
     fn history(&self) -> MutexGuard<'_, History> {

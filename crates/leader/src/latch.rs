@@ -12,7 +12,9 @@ use zk_recipes_core::{Client, Error, ErrorKind, Guard, Result, Updates, path};
 
 use crate::Term;
 use crate::candidate::Candidate;
+use crate::request::Haste;
 use crate::term::TermUsers;
+use crate::transfer::{self, Requests};
 
 /// An election in which the winner leads until it resigns or is lost.
 ///
@@ -43,7 +45,8 @@ use crate::term::TermUsers;
 /// # On the server
 ///
 /// Each candidate is an ephemeral node `<path>/_c_<uuid>-latch-<number>` that holds its id, as with
-/// Curator's `LeaderLatch`.
+/// Curator's `LeaderLatch`. During a [transfer](Candidacy::transfer_to) there is also `<path>/zk-recipes-transfer`, which Java lists
+/// as its last participant.
 #[derive(Clone, Debug)]
 #[must_use = "it does nothing until it joins"]
 pub struct LeaderLatch(Candidate);
@@ -113,15 +116,29 @@ impl LeaderLatch {
     }
 
     async fn stand(&self, publisher: &watch::Sender<Status>, held: &mut Option<Guard>) -> Error {
+        let mut requests = Requests::new(&self.0.client, &self.0.path);
         loop {
-            let (guard, users) = match self.0.win("latch-").await {
+            let won = tokio::select! {
+                biased;
+                won = self.0.win("latch-") => won,
+                () = requests.until_in_the_way(&self.0.id) => continue,
+            };
+            let (guard, users) = match won {
                 Ok(won) => won,
                 Err(error) => return error,
             };
             drop(publisher.send_replace(Ok(Some(users.clone()))));
-            if let Err(error) = self.0.may_stand_again(held.insert(guard).lost().await) {
-                return error;
-            }
+            let guard = &*held.insert(guard);
+            let haste = tokio::select! {
+                biased;
+                reason = guard.lost() => match self.0.may_stand_again(reason) {
+                    Ok(()) => Haste::AfterItsWork,
+                    Err(error) => return error,
+                },
+                haste = requests.until_accepted(guard) => haste,
+            };
+            guard.end_hold();
+            held.take_if(|_| haste == Haste::AtOnce);
             users.until_unused(&self.0.path).await;
             *held = None;
         }
@@ -171,6 +188,39 @@ impl Candidacy {
             let reported = Some(term.as_deref().cloned());
             Some((term.map_or(Leadership::Following, Leadership::Leading), (status, reported)))
         }))
+    }
+
+    /// Makes the candidate with this `id` the next leader, for a planned switchover. This one's term ends at once, so finish its
+    /// work first. It stands again at the back, as do the candidates that were between the two.
+    ///
+    /// ```
+    /// # use zk_recipes_leader::{LeaderLatch, LeaderObserver};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = zk_recipes_testkit::TestServer::start().await?;
+    /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+    /// let n1 = LeaderLatch::new(&client, "/primary", "n1").join()?;
+    /// n1.leadership().await?;
+    /// let [_n2, n3] = ["n2", "n3"].map(|id| LeaderLatch::new(&client, "/primary", id).join());
+    /// # while LeaderObserver::new(&client, "/primary").participants().await?.len() < 3 {}
+    ///
+    /// n1.transfer_to("n3").await?;
+    /// n3?.leadership().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The successor may be Curator's. If the future is dropped, the transfer may still happen.
+    ///
+    /// # Errors
+    ///
+    /// With these the leader goes on:
+    /// - `InvalidInput` if no [participant](crate::LeaderObserver::participants) has that id.
+    /// - `Timeout` if one in between has not made way within half a session timeout, as Java's never does.
+    ///
+    /// `HoldLost` if it does not lead. `Conflict` if another transfer is under way, or the successor leaves. `OutcomeUnknown` in an outage.
+    pub async fn transfer_to(&self, id: &str) -> Result<()> {
+        let Candidate { client, path, .. } = &self.candidate;
+        let own = self.term().and_then(|term| term.nodes().next().map(str::to_owned));
+        transfer::ask(client, path, id, Some(&own.unwrap_or_default())).await
     }
 
     /// Leaves the election. A leader's terms end at once, and the call waits until the next

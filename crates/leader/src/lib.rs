@@ -19,6 +19,7 @@
 //! |---|---|
 //! | To lead until you resign, and ask at any time | [`LeaderLatch`] |
 //! | To run a job while leading | [`LeaderSelector`] |
+//! | To choose the next leader | [`Candidacy::transfer_to`] |
 //! | To know who leads, without being a candidate | [`LeaderObserver`] |
 //! | To fence a predecessor that crashed | [`ActiveStandby`] |
 //!
@@ -44,9 +45,11 @@ mod active_standby;
 mod candidate;
 mod latch;
 mod observer;
+mod request;
 mod selector;
 mod stepping_back;
 mod term;
+mod transfer;
 
 pub use active_standby::{Active, ActiveStandby, Takeover};
 pub use async_trait::async_trait;

@@ -28,7 +28,7 @@ use zk_recipes_lock::{Contender, Mutex};
 /// ```
 ///
 /// What it shows is for routing and display: a leader that is cut off loses its term some seconds before
-/// its node goes. Its calls are cancel-safe, and it stores nothing on the server.
+/// its node goes. Its calls are cancel-safe, and only a transfer writes to the server.
 #[derive(Clone, Debug)]
 #[doc(alias = "getLeader", alias = "getParticipants")]
 pub struct LeaderObserver {
@@ -81,6 +81,13 @@ impl LeaderObserver {
     /// The leader, and then those who would follow it.
     pub async fn participants(&self) -> Result<Vec<Contender>> {
         self.line.contenders().await
+    }
+
+    /// Like [`Candidacy::transfer_to`](crate::Candidacy::transfer_to), from outside. The leader's term ends as if it were lost:
+    /// the successor waits until its [`Term`](crate::Term) values are dropped, for up to a session timeout. A leader that is
+    /// Curator's, or a selector, does not agree, which gives `Timeout`.
+    pub async fn transfer_to(&self, id: &str) -> Result<()> {
+        crate::transfer::ask(&self.client, self.line.path(), id, None).await
     }
 
     /// The election now, and after each change, through disconnects and expiry. A slow reader sees

@@ -127,7 +127,8 @@ impl Request for Line {
     /// An election's node is never written to. Observers would take the old id for the leader's, and Curator's
     /// candidates would miss the node's deletion.
     fn can_take_over(&self, other: &Self) -> bool {
-        !matches!(self.kind, Kind::Recipe(_)) || self.identity == other.identity
+        self.client == other.client
+            && (!matches!(self.kind, Kind::Recipe(_)) || self.identity == other.identity)
     }
 
     async fn attempt(self, session: Session, Turn { mode, .. }: Turn) -> Result<Won> {

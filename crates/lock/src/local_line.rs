@@ -40,7 +40,7 @@ pub(crate) trait Request: Clone + Send + Sync + 'static {
     /// What its nodes hold.
     fn data(&self) -> &str;
 
-    /// Whether nodes that were made for `other` would do for it, once they hold its data.
+    /// Whether nodes that were made for `other` would do for it, once they hold its data. Those of another view never do.
     fn can_take_over(&self, other: &Self) -> bool;
 
     fn attempt(self, session: Session, turn: Turn) -> impl Future<Output = Result<Won>> + Send;
@@ -69,6 +69,8 @@ enum Message<R> {
 
 struct Caller<R> {
     request: R,
+    /// As its own view has it.
+    session: Session,
     outcome: oneshot::Sender<Result<Won>>,
 }
 
@@ -98,7 +100,7 @@ impl<R> Drop for Ticket<R> {
 
 /// Gives the outcome of an attempt for `request`, when its turn has come.
 pub(crate) async fn in_turn<R: Request>(session: &Session, request: &R, mode: Mode) -> Result<Won> {
-    let entrances: Local<Entrances<R>> = session.local(request.line().0);
+    let entrances: Local<Entrances<R>> = session.local_at(request.line().0);
     let (_ticket, outcome) = enter(&entrances, session, request, mode);
     let closed = |_| Err(Error::new(ErrorKind::Closed, "lock", ""));
     match outcome {
@@ -132,10 +134,13 @@ fn enter<R: Request>(
     let number = open.last_ticket;
     let task = open.task.get_or_insert_with(|| {
         let (task, messages) = mpsc::unbounded_channel();
-        spawn(session.client(), serve(session.clone(), mode, messages));
+        spawn(session.client(), serve(mode, messages));
         task
     });
-    let _ = task.send(Message::Asks(number, Caller { request: request.clone(), outcome }));
+    let _ = task.send(Message::Asks(
+        number,
+        Caller { request: request.clone(), session: session.clone(), outcome },
+    ));
     drop(open);
     (Ticket { number, entrance }, Some(receiver))
 }
@@ -161,18 +166,14 @@ struct LocalLine<R> {
     queue: BTreeMap<u64, Caller<R>>,
 }
 
-async fn serve<R: Request>(
-    session: Session,
-    mode: Mode,
-    mut messages: mpsc::UnboundedReceiver<Message<R>>,
-) {
+async fn serve<R: Request>(mode: Mode, mut messages: mpsc::UnboundedReceiver<Message<R>>) {
     let mut line =
         LocalLine { mode, window: WINDOW - 1, places: Vec::new(), queue: BTreeMap::new() };
     let mut attempts = FuturesUnordered::new();
     loop {
         // All the news comes first, so that no node is made for a caller that has left.
         (0..messages.len()).map_while(|_| messages.try_recv().ok()).for_each(|it| line.hear(it));
-        attempts.extend(std::iter::from_fn(|| line.start_attempt(&session)));
+        attempts.extend(std::iter::from_fn(|| line.start_attempt()));
         tokio::select! {
             biased;
             Some(ended) = attempts.next() => if let Ok((origin, outcome)) = ended {
@@ -211,13 +212,12 @@ impl<R: Request> LocalLine<R> {
     /// The attempt of the first caller in the queue, if there is a place for it.
     fn start_attempt(
         &mut self,
-        session: &Session,
     ) -> Option<Abortable<impl Future<Output = (u64, Result<Won>)> + use<R>>> {
         let asked_before =
             *self.queue.last_key_value().filter(|_| self.places.len() < self.window)?.0;
         let (ticket, caller) = self.queue.pop_first()?;
         let turn = Turn { mode: self.mode, ticket, asked_before };
-        let attempt = strand(ticket, caller.request.clone().attempt(session.clone(), turn));
+        let attempt = strand(ticket, caller.request.clone().attempt(caller.session.clone(), turn));
         let (attempt, abort) = abortable(attempt.map(move |outcome| (ticket, outcome)));
         self.places.push(Place {
             ticket,
@@ -260,10 +260,9 @@ impl<R: Request> LocalLine<R> {
 
     /// That the lock is taken is an answer for the next callers too, and a reader's node is one for other readers.
     fn answer_others(&mut self, request: &R, won: &Won, last_ticket: u64) {
-        let is_answered = |other: &R| match won {
-            None => other.can_take_over(request),
-            Some(_) => request.line().1 == Kind::Read && other.data() == request.data(),
-        };
+        let shares = |other: &R| request.line().1 == Kind::Read && other.data() == request.data();
+        let is_answered =
+            |other: &R| other.can_take_over(request) && (won.is_none() || shares(other));
         while let Some(next) = self.queue.first_entry()
             && *next.key() <= last_ticket
             && is_answered(&next.get().request)

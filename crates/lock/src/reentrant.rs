@@ -50,7 +50,7 @@ pub struct ReentrantMutex {
 #[derive(Clone, Debug, Default)]
 pub struct Owner(Arc<std::sync::Mutex<Entries>>);
 
-/// An owner's entries by path. One path has several only if it is locked through several clients.
+/// An owner's entries by the server's path. One path has several only if it is locked through several clients.
 type Entries = HashMap<String, Vec<(Client, Weak<Entry>)>>;
 
 /// One owner's state for one lock.
@@ -73,7 +73,7 @@ pub struct ReentrantGuard {
 
 impl ReentrantMutex {
     /// The mutex at `path`. An owner can re-enter it through any `ReentrantMutex` with the same client
-    /// and path.
+    /// and path, or of a view with the same root. Through a view with another root that gives `Conflict`.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
         Self { client: client.clone(), mutex: Mutex::new(client, path) }
     }
@@ -91,7 +91,7 @@ impl ReentrantMutex {
 
     /// Waits for the lock, unless `owner` has it.
     pub async fn lock(&self, owner: &Owner) -> Result<ReentrantGuard> {
-        let entry = owner.entry(self);
+        let entry = owner.entry(self)?;
         let _turn = entry.acquiring.lock().await;
         match entry.reenter().await? {
             Some(guard) => Ok(guard),
@@ -101,7 +101,7 @@ impl ReentrantMutex {
 
     /// Takes the lock if `owner` has it, or if nobody holds it or waits for it.
     pub async fn try_lock(&self, owner: &Owner) -> Result<Option<ReentrantGuard>> {
-        let entry = owner.entry(self);
+        let entry = owner.entry(self)?;
         let turn = entry.acquiring.try_lock();
         match entry.reenter().await? {
             None if turn.is_ok() => {
@@ -146,17 +146,25 @@ impl Owner {
         Self::default()
     }
 
-    fn entry(&self, mutex: &ReentrantMutex) -> Arc<Entry> {
-        let (client, path) = (&mutex.client, mutex.path());
-        let mut entries = lock(&self.0);
-        let entries = entries.entry(path.to_owned()).or_default();
-        let known = entries.iter().filter(|(of, _)| of == client).find_map(|(_, it)| it.upgrade());
-        known.unwrap_or_else(|| {
+    fn entry(&self, mutex: &ReentrantMutex) -> Result<Arc<Entry>> {
+        let (client, path) = (&mutex.client, mutex.client.absolute(mutex.path()).into_owned());
+        let mut all = lock(&self.0);
+        let entries = all.entry(path.clone()).or_default();
+        let mut related = entries.iter().filter(|(of, _)| of.shares_sessions_with(client));
+        let known = related
+            .find_map(|(of, it)| Some((of.namespace() == client.namespace(), it.upgrade()?)));
+        let Some((has_same_root, entry)) = known else {
             let (owner, (guard, acquiring)) = (Arc::downgrade(&self.0), Default::default());
-            let entry = Arc::new(Entry { owner, path: path.to_owned(), guard, acquiring });
+            let entry = Arc::new(Entry { owner, path, guard, acquiring });
             entries.push((client.clone(), Arc::downgrade(&entry)));
-            entry
-        })
+            return Ok(entry);
+        };
+        // Dropping the entry may need this lock.
+        drop(all);
+        // Its hold would read the paths of a fenced write against the wrong root.
+        let cause = "this owner has it through a view with another root, and would wait for itself";
+        let conflict = || Error::new(ErrorKind::Conflict, "lock", mutex.path()).because(cause);
+        has_same_root.then_some(entry).ok_or_else(conflict)
     }
 }
 

@@ -126,7 +126,8 @@ impl RwLock {
         let write_node = writing.nodes().next().unwrap_or_default();
         let (parent, name) = path::split(write_node);
         let is_ours = parent == self.path()
-            && *session.client() == line.client
+            && session.client().shares_sessions_with(&line.client)
+            && session.client().namespace() == line.client.namespace()
             && order::role(name) == Role::AnnouncingWriter;
         let Some((_, number)) = order::split(name).filter(|_| is_ours) else {
             let cause = "the guard is not this lock's write guard";

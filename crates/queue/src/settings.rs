@@ -72,7 +72,9 @@ impl Settings {
         let paths = [&self.path, &self.lock_path, &self.dead_letter_path];
         paths.into_iter().try_for_each(|path| path::validate(path))?;
         let is_inside = |other: &&String| path::depth_below(&self.path, other).is_some();
-        let flaw = if paths[1..].iter().any(is_inside) {
+        let flaw = if self.path == "/" {
+            "a queue keeps its claims and dead letters beside its own path, so that cannot be the root"
+        } else if paths[1..].iter().any(is_inside) {
             "the lock path and the dead-letter path must lie outside the queue's own"
         } else if self.lock_path == self.dead_letter_path {
             "the lock path and the dead-letter path must differ"

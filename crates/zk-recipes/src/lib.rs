@@ -35,7 +35,7 @@
 //! | To route a request to a partition's owner | [`shard::ShardObserver`] | `shard` |
 //! | A small number that no other process has | [`shard::WorkerIds`] | `shard` |
 //! | Live configuration | [`cache::NodeCache`] | `cache` |
-//! | A local copy of many nodes | [`cache::PathChildrenCache`], [`cache::TreeCache`] | `cache` |
+//! | A local copy of many nodes | [`cache::PathChildrenCache`], [`cache::ChildNamesCache`], [`cache::TreeCache`] | `cache` |
 //! | To register a service, or find one | [`discovery::ServiceRegistry`] | `discovery` |
 //! | To know who else is running | [`discovery::GroupMember`] | `discovery` |
 //! | A node that stays while I run | [`discovery::PersistentNode`] | `discovery` |
@@ -45,6 +45,7 @@
 //! | To hand out jobs, with retries | [`queue::Queue`], [`queue::Consumer`] | `queue` |
 //! | Jobs by priority, for later, or to cancel | [`queue::PriorityQueue`], [`queue::DelayQueue`], [`queue::IdQueue`] | `queue` |
 //! | Plain reads, writes and watches | [`Client`] | |
+//! | A client for each tenant | [`Client::scoped`] | |
 //! | Every node below a path, once | [`Client::subtree`] | |
 //! | Something else | [`recipe`] | |
 //!
@@ -97,8 +98,9 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `blocking` | A [`blocking`] client and mutex, for programs with no async runtime |
 //! | `json` | The [`Json`] codec |
-//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token |
+//! | `serde` | `Serialize` for [`FencingToken`] and [`Health`], and `Deserialize` for the token and a [client's options](ClientOptions) |
 //! | `gzip` | The [`Gzip`] codec, and a client that compresses everything |
 //! | `tls`, `sasl` | [`Tls`], and SASL DIGEST-MD5 [`Credentials`] |
 //! | `kerberos` | SASL GSSAPI, which needs the system's Kerberos library |
@@ -110,6 +112,7 @@
 #![cfg_attr(
     not(all(
         feature = "barrier",
+        feature = "blocking",
         feature = "counter",
         feature = "discovery",
         feature = "gzip",
@@ -121,6 +124,9 @@
     )),
     allow(rustdoc::broken_intra_doc_links)
 )]
+
+#[cfg(feature = "blocking")]
+pub mod blocking;
 
 #[cfg(feature = "barrier")]
 #[doc(inline)]

@@ -5,7 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio::runtime::Runtime;
 use zk_recipes::lock::Mutex;
-use zk_recipes::{Client, Hold};
+use zk_recipes::{Client, Hold, blocking};
+
+const PATH: &str = "/examples/export";
 
 /// Nothing can stop a thread, so it asks before each step. That reads the clock, and sends nothing.
 fn export(hold: &Hold) -> Result<()> {
@@ -24,17 +26,19 @@ async fn export_from_async_code(mutex: &Mutex) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    // Its threads keep the lease while this one is busy. A current-thread runtime would not.
     let runtime = Runtime::new()?;
-    let client =
-        runtime.block_on(Client::connect(runtime.block_on(zk_recipes_examples::hosts())?))?;
-    let mutex = Mutex::new(&client, "/examples/export");
+    let hosts = runtime.block_on(zk_recipes_examples::hosts())?;
 
-    let guard = runtime.block_on(mutex.lock_timeout(Duration::from_secs(30)))?;
+    // Its own thread keeps the lease while this one is busy.
+    let client = blocking::Client::connect(&hosts)?;
+    let guard = blocking::Mutex::new(&client, PATH).lock_timeout(Duration::from_secs(30))?;
     export(&guard)?;
     drop(guard);
 
-    runtime.block_on(export_from_async_code(&mutex))?;
-    runtime.block_on(client.close());
-    Ok(())
+    runtime.block_on(async {
+        let client = Client::connect(hosts).await?;
+        export_from_async_code(&Mutex::new(&client, PATH)).await?;
+        client.close().await;
+        Ok(())
+    })
 }

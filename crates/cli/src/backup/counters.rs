@@ -20,11 +20,13 @@ pub struct Counter {
     pub next: u32,
     /// One more than the highest number among its children in the input, or 0.
     pub past_children: u32,
+    pub has_children: bool,
 }
 
 impl Counter {
     /// A name that ends in ten digits may have been given by hand. One whose number starts with 0 most likely was not.
     pub fn note_child(&mut self, child: &str) {
+        self.has_children = true;
         let digits = child.get(child.len().wrapping_sub(SEQUENCE_DIGITS)..).unwrap_or_default();
         if let (true, Ok(number)) = (digits.starts_with('0'), digits.parse::<u32>()) {
             self.past_children = self.past_children.max(number + 1);
@@ -39,14 +41,14 @@ impl Counter {
             (Some(Counters::None), _) => 0,
             (Some(Counters::Numbered), _) if self.past_children == 0 => 0,
             (_, Some(stated)) if is_exact => stated,
-            (None, None) if u64::from(guessed) > MOST_UNASKED => {
+            (None | Some(Counters::Numbered), _) if u64::from(guessed) > MOST_UNASKED => {
                 complain_and_wait(format_args!(
                     "the children of {} look numbered up to {}; \
                      if they are sequential nodes, add --counters all",
                     record.path,
                     self.past_children - 1
                 ));
-                0
+                stated.unwrap_or(0)
             }
             (_, stated) => guessed.max(stated.unwrap_or(0)),
         }

@@ -73,7 +73,12 @@ async fn write_snapshot(
         }
     };
     let hint = "wait longer with --timeout, or add --live for a copy that is not of one moment";
-    subtree.snapshot_into(keep).await.hint(ErrorKind::Timeout, hint)?;
+    let skip = "give credentials in ZK_AUTH, or add --live to export the rest";
+    subtree
+        .snapshot_into(keep)
+        .await
+        .hint(ErrorKind::Timeout, hint)
+        .hint(ErrorKind::NotAuthorized, skip)?;
     progress.hide();
     draft.write(BufWriter::with_capacity(1 << 16, io::stdout().lock()))
 }

@@ -7,7 +7,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use zk_recipes::{Client, Stat, SubtreeNode, path};
 
-use crate::acl;
 use crate::output::escape_json;
 
 /// Files of version 2 have only the lines for nodes.
@@ -58,7 +57,7 @@ impl<'a> Line<'a> {
             path: Some(below(root, &node.path).into()),
             data: text.filter(|_| !is_container).map(Cow::from),
             data_base64: text.is_none().then(|| BASE64_STANDARD.encode(&node.data)),
-            acl: (!node.acl.is_empty()).then(|| node.acl.iter().map(acl::format).collect()),
+            acl: (!node.acl.is_empty()).then(|| node.acl.iter().map(ToString::to_string).collect()),
             next_sequence: Some(next_sequence(&node.stat)).filter(|next| *next > 0),
             container: is_container.then_some(true),
             ..Self::default()

@@ -4,21 +4,24 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
 use zk_recipes::recipe::unless;
-use zk_recipes::{Acl, AuthId, Client, CreateMode, ErrorKind, Permission, path};
+use zk_recipes::{Acl, Client, CreateMode, ErrorKind, Permission, path};
 
 use super::batch::{create_size, set_size};
 use super::counters::{self, Counter};
 use super::format::{below, is_reserved, next_sequence};
 use super::records::{Input, Record, find};
+use crate::acl;
 use crate::args::Counters;
 use crate::listing::Progress;
-use crate::{acl, connect};
 
 /// Where an import goes.
 pub struct Target<'a> {
     pub client: &'a Client,
     pub root: &'a str,
     pub largest_request: usize,
+    pub has_credentials: bool,
+    /// Whether the root is a chroot that has yet to be made.
+    pub is_new_chroot: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,36 +52,37 @@ pub struct Plan {
     pub parents: (Vec<String>, Vec<Acl>),
     /// One for each record.
     pub steps: Vec<Step>,
+    /// The records of nodes that are there and may not be read, as their ACL in the input says. They are left as they are.
+    pub hidden: Vec<usize>,
 }
 
 impl Step {
     /// Whether the ACL of a new node could keep the import from its own work, and so is set last.
     pub fn is_shut(&self, record: &Record) -> bool {
-        let for_anyone = |acl: &[Acl]| {
-            let open = acl.iter().filter(|entry| *entry.auth_id() == AuthId::anyone());
-            open.fold(Permission::NONE, |all, entry| all | entry.permission())
-        };
-        self.change == Change::Create
-            && record.acl.as_deref().is_some_and(|acl| !for_anyone(acl).has(self.needs))
+        self.change == Change::Create && !record.allows_anyone(self.needs)
     }
 }
 
 impl Target<'_> {
     pub async fn plan(&self, input: &mut Input, choice: Option<Counters>) -> Result<Plan> {
-        let (mut steps, records) = (self.compare(input).await?, &input.records);
-        let base = if records[0].has_line { path::split(self.root).0 } else { self.root };
-        let parents = match steps[0].change {
+        let ((mut steps, hidden), records) = (self.compare(input).await?, &mut input.records);
+        let inherits = !records[0].has_line || self.is_new_chroot && records[0].acl.is_none();
+        let base = if inherits { self.root } else { path::split(self.root).0 };
+        let mut parents = match steps[0].change {
             Change::Create => self.missing_parents(base).await?,
             Change::Update { .. } => Default::default(),
         };
+        if inherits && records[0].has_line && parents.0.pop().is_some() {
+            records[0].acl = Some(parents.1.clone().into());
+        }
         if !records[0].has_line {
             steps[0].change = SAME;
         }
         count_children(records, &mut steps);
         for (record, step) in records.iter().zip(&mut steps) {
-            step.gap = step.counter.gap(record, !input.is_live, choice);
+            step.gap = step.counter.gap(record, input.is_exact, choice);
             // An empty container goes with its counter, but only once it has had a child.
-            if record.mode == CreateMode::Container && !step.needs.has(Permission::CREATE) {
+            if record.mode == CreateMode::Container && !step.counter.has_children {
                 step.gap = step.gap.min(u32::from(step.change == Change::Create));
             }
             if step.gap > 0 {
@@ -88,16 +92,19 @@ impl Target<'_> {
                 self.check(record, step)?;
             }
         }
-        if choice.is_none() {
+        if !matches!(choice, Some(Counters::All)) {
             let gaps = records.iter().zip(&steps).filter(|(_, step)| step.gap > 0);
             counters::check_time(gaps.map(|(it, step)| (step.gap, it.path_under(self.root))))?;
         }
         self.ask_servers(records, &steps).await?;
-        Ok(Plan { parents, steps })
+        Ok(Plan { parents, steps, hidden })
     }
 
     /// What each record would change, and where its counter stands.
-    async fn compare(&self, Input { records, data, .. }: &mut Input) -> Result<Vec<Step>> {
+    async fn compare(
+        &self,
+        Input { records, data, .. }: &mut Input,
+    ) -> Result<(Vec<Step>, Vec<usize>)> {
         let deepest = records.iter().filter_map(|it| path::depth_below("/", &it.path)).max();
         let subtree = self.client.subtree(self.root).max_depth(deepest.unwrap_or(0));
         let has_acls = records.iter().any(|record| record.acl.is_some());
@@ -105,7 +112,7 @@ impl Target<'_> {
         let (counter, needs) = (Counter::default(), Permission::NONE);
         let mut steps =
             vec![Step { change: Change::Create, counter, gap: 0, needs }; records.len()];
-        let mut progress = Progress::new("comparing", None);
+        let (mut progress, mut hidden) = (Progress::new("comparing", None), Vec::new());
         while let Some(node) = stored.next().await {
             progress.add(1);
             let node = match node {
@@ -113,12 +120,21 @@ impl Target<'_> {
                 Err(error) if error.kind() == ErrorKind::NoNode => break,
                 Err(error) if error.kind() != ErrorKind::NotAuthorized => return Err(error.into()),
                 Err(error) => {
-                    let hidden = below(self.root, error.path());
-                    let next = records.get(find(records, hidden).unwrap_or_else(|at| at));
-                    ensure!(
-                        next.is_none_or(|it| path::depth_below(hidden, &it.path).is_none()),
-                        error
-                    );
+                    let top = below(self.root, error.path());
+                    let first = find(records, top).unwrap_or_else(|at| at);
+                    let is_below = |it: &&Record| path::depth_below(top, &it.path).is_some();
+                    let count = records[first..].iter().take_while(is_below).count();
+                    if count > 0 {
+                        // An import that was cut off may have made it.
+                        let record = &records[first];
+                        ensure!(
+                            *record.path == *top && !record.allows_anyone(Permission::READ),
+                            error
+                        );
+                        let counter = Counter { next: u32::MAX, ..counter };
+                        steps[first..][..count].fill(Step { change: SAME, counter, gap: 0, needs });
+                        hidden.push(first);
+                    }
                     continue;
                 }
             };
@@ -129,15 +145,22 @@ impl Target<'_> {
                 Some(span) => span.len != node.data.len() || data.get(span)? != node.data,
                 None => false,
             };
-            let is_other =
-                |acl: &[Acl]| HashSet::<&Acl>::from_iter(acl) != node.acl.iter().collect();
-            steps[at].counter.next = next_sequence(&stat);
+            let is_other = |acl: &[Acl]| {
+                let is_stored = |entry| node.acl.iter().any(|stored| acl::may_be(stored, entry));
+                let is_wanted = |stored| acl.iter().any(|entry| acl::may_be(stored, entry));
+                !(acl.iter().all(is_stored) && node.acl.iter().all(is_wanted))
+            };
+            steps[at].counter = Counter {
+                next: next_sequence(&stat),
+                has_children: stat.num_children > 0,
+                ..counter
+            };
             steps[at].change = Change::Update {
                 data: is_other_data.then_some(stat.version),
                 acl: record.acl.as_deref().is_some_and(is_other).then_some(stat.aversion),
             };
         }
-        Ok(steps)
+        Ok((steps, hidden))
     }
 
     /// They get the ACL of the nearest node above them, and not that of credentials which may be for this import alone.
@@ -177,7 +200,7 @@ impl Target<'_> {
             step.needs = step.needs | Permission::WRITE;
         }
         ensure!(
-            !step.is_shut(record) || connect::has_credentials(),
+            !step.is_shut(record) || self.has_credentials,
             "the ACL of {node} would keep the import out of it; \
              give credentials in ZK_AUTH (any will do), or add --no-acl"
         );
@@ -197,7 +220,7 @@ impl Target<'_> {
                 ensure!(
                     !answer.is_err_and(|error| error.kind() == ErrorKind::InvalidAcl),
                     "these servers refuse the entry {} in the ACL of {}; change it, or add --no-acl",
-                    acl::format(entry),
+                    entry,
                     record.path_under(self.root)
                 );
             }

@@ -6,13 +6,12 @@ use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use zk_recipes::{Acl, CreateMode, path};
+use zk_recipes::{Acl, AuthId, CreateMode, Permission, parse_duration, path};
 
 use super::format::{Line, STAND_IN, VERSION};
 use super::objects::Objects;
 use super::spool::{Span, Spool, Spooled};
-use crate::acl;
-use crate::args::{Import, duration};
+use crate::args::Import;
 use crate::listing::nodes;
 
 /// JSON can take six bytes for one of data.
@@ -34,8 +33,8 @@ pub struct Input {
     /// Depth first, with the root and the parent of each line.
     pub records: Vec<Record>,
     pub data: Spooled,
-    /// Whether it was exported with `--live`, so that a counter may be older than its node's children.
-    pub is_live: bool,
+    /// Whether it is all of a true copy and nothing else, so that no child's number is beyond its parent's counter.
+    pub is_exact: bool,
 }
 
 struct Reading {
@@ -83,8 +82,9 @@ impl Input {
         if let Some(pair) = records.windows(2).find(|pair| pair[0].path == pair[1].path) {
             bail!("the input has {} twice", pair[0].path);
         }
+        let is_exact = !is_live && records.len() == counted;
         add_parents(&mut records);
-        Ok(Self { records, data: data.finish()?, is_live })
+        Ok(Self { records, data: data.finish()?, is_exact })
     }
 }
 
@@ -108,6 +108,8 @@ impl Reading {
             }
             node => {
                 let record = self.record(node)?;
+                let is_new = self.records.last().is_none_or(|last| last.path != record.path);
+                ensure!(is_new, "the input has {} twice", record.path);
                 self.records.push(record);
             }
         }
@@ -135,9 +137,7 @@ impl Reading {
         let mode = match (is_container, line.ttl) {
             (false, None) => CreateMode::Persistent,
             (true, None) => CreateMode::Container,
-            (false, Some(ttl)) => {
-                CreateMode::Ttl(duration(&ttl).map_err(|it| anyhow!("ttl: {it}"))?)
-            }
+            (false, Some(ttl)) => CreateMode::Ttl(parse_duration(&ttl)?),
             (true, Some(_)) => bail!("a container cannot have a ttl"),
         };
         ensure!(
@@ -163,7 +163,7 @@ impl Reading {
             return Ok(Rc::clone(known));
         }
         ensure!(!entries.is_empty(), "its acl is empty; leave it out to get the default");
-        let parsed = entries.iter().map(|entry| acl::parse(entry)).collect::<Result<Rc<_>>>()?;
+        let parsed = entries.iter().map(|entry| entry.parse()).collect::<Result<Rc<_>, _>>()?;
         self.acls.insert(entries, Rc::clone(&parsed));
         Ok(parsed)
     }
@@ -200,6 +200,14 @@ fn add_parents(records: &mut Vec<Record>) {
 impl Record {
     pub fn parent(&self) -> &str {
         path::split(&self.path).0
+    }
+
+    /// Whether it has no ACL, or one that gives all of `needs` to every client.
+    pub fn allows_anyone(&self, needs: Permission) -> bool {
+        self.acl.as_deref().is_none_or(|acl| {
+            let open = acl.iter().filter(|entry| *entry.auth_id() == AuthId::anyone());
+            open.fold(Permission::NONE, |all, entry| all | entry.permission()).has(needs)
+        })
     }
 
     /// Where it goes.
@@ -265,9 +273,9 @@ mod tests {
             (br#"{"path":"/../b"}"#, "line 3: use the path"),
             (br#"{"path":"/b\u001b"}"#, "U+001B"),
             (br#"{"path":"/b","data":"","data_base64":""}"#, "line 3: it has both"),
-            (br#"{"path":"/b","acl":["digest:me:s3cret:r"]}"#, "line 3: a digest"),
+            (br#"{"path":"/b","acl":["digest:me:s3cret:r"]}"#, "a digest entry takes"),
             (br#"{"path":"/b","acl":[]}"#, "line 3: its acl is empty"),
-            (br#"{"path":"/b","ttl":"5"}"#, "line 3: ttl: it needs a unit"),
+            (br#"{"path":"/b","ttl":"5"}"#, "it needs a unit"),
             (br#"{"path":"/a"}"#, "/a twice"),
             (br#"{"zkr_export":4}"#, "line 3: a later zkr"),
             (br#"{"zkr_export":3}"#, "after 2 nodes with no count"),

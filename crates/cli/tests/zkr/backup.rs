@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tempfile::NamedTempFile;
-use zk_recipes::{Client, CreateMode, Transaction};
+use zk_recipes::{Acl, Client, CreateMode, Permission, Transaction};
 use zk_recipes_testkit::{Op, TestServer, eventually};
 use zk_recipes_tests::require_version;
 
@@ -140,6 +140,10 @@ async fn numbers_go_on_where_they_were_even_in_a_file_that_does_not_say() -> Res
     site.expect(&format!("import /c {file} --counters numbered"), 0, &["of 1 node"]).await?;
     assert_eq!(next("/c/emptied").await?, "/c/emptied/n-0000000000");
 
+    let (_file, file) = saved(&(export + r#"{"path":"/queue/n-0000000020"}"#))?;
+    site.expect(&format!("import /e {file}"), 0, &["9 created"]).await?;
+    assert_eq!(next("/e/queue").await?, "/e/queue/n-0000000021");
+
     // As version 2 of the format has it.
     let (_file, file) = saved(
         r#"{"path":"/","data":"","acl":["world:anyone:cdrwa"]}
@@ -148,6 +152,8 @@ async fn numbers_go_on_where_they_were_even_in_a_file_that_does_not_say() -> Res
            {"path":"/n-0000000014","data":"","acl":["world:anyone:cdrwa"]}"#,
     )?;
     site.expect(&format!("import /d {file}"), 0, &["4 created", "/isbn look numbered"]).await?;
+    site.expect(&format!("import /d {file} --counters numbered"), 0, &["/isbn look numbered"])
+        .await?;
     assert_eq!(next("/d").await?, "/d/n-0000000015");
     Ok(())
 }
@@ -192,6 +198,8 @@ async fn a_new_chroot_and_parents_get_the_acl_above_them_and_not_the_importers()
         assert_eq!(site.run(&format!("acl {node}")).await?.1, format!("world:anyone:{letters}\n"));
     }
     assert_eq!(site.client.get("/shop/apps/config").await?.value, "x");
+    site.run_as("any", &format!("--connect {hosts}/plain import / {file} --no-acl")).await?;
+    assert_eq!(site.client.get("/plain").await?.value, "x");
     Ok(())
 }
 
@@ -278,4 +286,29 @@ async fn items_that_move_are_exported_once_each_or_the_busy_paths_are_named_need
         outcome = exports => outcome,
         outcome = keep_moving(0..1, Duration::from_millis(10)) => outcome,
     }
+}
+
+#[tokio::test]
+async fn a_rerun_takes_the_importers_credentials_out_though_it_cannot_read_all_nodes() -> Result<()>
+{
+    let site = Site::new().await?;
+    let [owner, any] =
+        ["owner", "any"].map(|user| Acl::digest(user, "secret", Permission::ALL).to_string());
+    let lines = |root: &[&str]| {
+        let (root, public) = (json!({ "path": "/", "acl": root }), [&owner, "world:anyone:r"]);
+        format!(
+            "{root}{}{}",
+            json!({ "path": "/private", "acl": [owner] }),
+            json!({ "path": "/public", "acl": public })
+        )
+    };
+    // As a cut leaves it.
+    let (_file, file) = saved(&lines(&[&owner, &any]))?;
+    assert_eq!(site.run_as("owner", &format!("import /a {file}")).await?.0, 0);
+
+    let (_file, file) = saved(&lines(&[&owner]))?;
+    let (code, output) = site.run_as("any", &format!("import /a {file} --overwrite")).await?;
+    assert!(code == 1 && output.contains("1 updated") && output.contains("/a/private"), "{output}");
+    assert_eq!(site.run_as("owner", "acl /a").await?.1.trim(), owner);
+    Ok(())
 }

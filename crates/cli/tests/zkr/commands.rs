@@ -106,3 +106,49 @@ async fn tls_files_reach_a_server_that_requires_them() -> Result<()> {
     assert!(code == 1 && output.contains("UnknownIssuer"), "{output}");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_acl_is_set_on_a_whole_subtree() -> Result<()> {
+    let site = Site::new().await?;
+    site.client.create("/a/b/c", "").with_parents().await?;
+    site.expect("acl /a -r --set world:anyone:ra", 0, &["3 nodes set"]).await?;
+    site.expect("acl /a/b/c", 0, &["world:anyone:ra\n"]).await
+}
+
+#[tokio::test]
+async fn options_come_from_the_environment_unless_they_are_given() -> Result<()> {
+    let site = Site::new().await?;
+    let run = async |words: &str, name, value| {
+        crate::finish(site.zkr(words, None).env(name, value)).await
+    };
+    let (code, output) = run("ls /", "ZK_SESSION_TIMEOUT", "5").await?;
+    assert!(code == 1 && output.contains("ZK_SESSION_TIMEOUT: it needs a unit"), "{output}");
+    let (code, output) = run("ls /", "ZK_AUTH", "me:hunter2").await?;
+    assert!(code == 1 && output.contains("ZK_AUTH") && !output.contains("hunter2"), "{output}");
+    let create = format!("create /a {}", "x".repeat(500));
+    assert!(run(&create, "ZK_MAX_REQUEST_SIZE", "400").await?.1.contains("the limit is 400"));
+    assert_eq!(
+        run(&format!("{create} --max-request-size 900"), "ZK_MAX_REQUEST_SIZE", "400").await?.0,
+        0
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_lead_is_transferred_and_the_old_command_has_ended_first() -> Result<()> {
+    let site = Site::new().await?;
+    let mut candidates = Vec::new();
+    for (count, id) in (1..).zip(["n1", "n2", "n3"]) {
+        let script = "trap '' TERM; echo $$; while :; do sleep 1; done";
+        candidates.push(site.start(&format!("elect /e --id {id}"), Some(script))?);
+        let stands = async || site.client.children("/e").await.is_ok_and(|it| it.len() == count);
+        zk_recipes_testkit::eventually("it stands", stands).await?;
+    }
+    let old = candidates[0].line().await?;
+    site.expect("transfer /e n9", 1, &["no candidate has the id"]).await?;
+    let (transferred, overlaps) = tokio::join!(site.run("transfer /e n3"), async {
+        candidates[2].line().await.map(|_| crate::is_running(&old))
+    });
+    assert_eq!((transferred?, overlaps?), ((0, "n3\n".into()), false));
+    Ok(())
+}

@@ -18,7 +18,10 @@ const JOBS: u32 = 200;
 
 fn queue(client: &Client, shard: u32) -> Queue<String> {
     let pause = Duration::from_millis(1);
-    Queue::new(client, format!("/app/jobs-{shard}")).retry_pause(pause, pause).max_tries(3)
+    // Its claims sort before its items, which is the harder order for an import.
+    let queue =
+        Queue::new(client, format!("/app/jobs-{shard}")).lock_path(format!("/app/claims-{shard}"));
+    queue.retry_pause(pause, pause).max_tries(3)
 }
 
 /// A job's result is created with its ack, so none can be made twice.

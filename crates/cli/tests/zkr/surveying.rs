@@ -53,7 +53,7 @@ async fn find_applies_all_its_tests() -> Result<()> {
 async fn a_node_that_may_not_be_read_is_named_and_the_rest_is_shown() -> Result<()> {
     let site = small_site().await?;
     site.expect("acl /a/b --set world:anyone:a", 0, &[]).await?;
-    for words in ["find", "du", "export /"] {
+    for words in ["find", "du", "export / --live"] {
         site.expect(words, 1, &["left out /a/b", "/z", "ZK_AUTH"]).await?;
     }
     site.expect("tree", 0, &["    b (not authorized)\n    c = 1\n"]).await

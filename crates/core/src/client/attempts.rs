@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
-use super::{Client, Scope, Shared};
+use super::{Client, Scope, Shared, View};
 use crate::session::{Answer, Connection, Fault, SessionState};
 use crate::telemetry;
 use crate::transport::Instant;
@@ -25,6 +25,7 @@ pub(crate) struct Attempts<'a> {
     client: &'a Shared,
     /// The only session that the call may use, if there is one.
     session: Option<&'a SessionState>,
+    view: Option<&'a View>,
     operation: &'static str,
     path: &'a str,
     /// When the call began, or `None` if it goes on for as long as its session or client does.
@@ -46,6 +47,7 @@ impl<'a> Attempts<'a> {
         Self {
             client: &client.shared,
             session,
+            view: client.shared.view.as_ref(),
             operation,
             path,
             began,
@@ -58,18 +60,40 @@ impl<'a> Attempts<'a> {
         Self { began: None, ..self }
     }
 
+    /// For cleanup, which goes on after a view has closed.
+    pub(crate) fn outlasting_view(self) -> Self {
+        Self { view: None, ..self }
+    }
+
     /// Waits for a connection to make the next try on.
     pub(crate) async fn connection(&mut self) -> Result<Connection> {
-        let found = match self.client.main.status.connection_now(self.session) {
+        let now = self.client.sessions.main.status.connection_now(self.session);
+        let found = match now.filter(|_| self.view.is_none_or(View::is_ready)) {
             Some(found) => found,
             // On the heap, so that the future of every call stays small.
-            None => Box::pin(self.wait_for_connection()).await?,
+            None => Box::pin(self.wait_until_ready()).await?,
         };
         found.map_err(|error| self.fail(error))
     }
 
+    async fn wait_until_ready(&mut self) -> Result<Result<Connection>> {
+        let Some(view) = self.view else { return self.wait_for_connection().await };
+        let waiting = async {
+            loop {
+                let found = self.wait_for_connection().await?;
+                let Ok(connection) = &found else { return Ok(found) };
+                match view.ensure_root(&self.client.config, connection).await {
+                    Ok(()) => return Ok(found),
+                    Err(fault) => self.absorb(fault).await?,
+                }
+            }
+        };
+        let found = view.closing.run_until_cancelled(waiting).await;
+        found.unwrap_or_else(|| Ok(Err(Error::new(ErrorKind::Closed, "", ""))))
+    }
+
     async fn wait_for_connection(&mut self) -> Result<Result<Connection>> {
-        let (status, settings) = (&self.client.main.status, &self.client.config.settings);
+        let (status, settings) = (&self.client.sessions.main.status, &self.client.config.settings);
         loop {
             let waiting = status.connection(self.session);
             if self.began.is_none() {
@@ -152,12 +176,12 @@ impl<'a> Attempts<'a> {
     }
 
     async fn pause(&mut self, if_endless: Duration) -> Result<()> {
-        let (delay, Shared { config, main, .. }) =
+        let (delay, Shared { config, sessions, .. }) =
             (self.next_delay(if_endless, true)?, self.client);
         // Closing the client cuts a long pause short.
         config
             .runtime()
-            .timeout(delay, main.status.closed())
+            .timeout(delay, sessions.main.status.closed())
             .await
             .map_or(Ok(()), |end| Err(self.fail(end)))
     }

@@ -6,20 +6,23 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::Client;
-use super::config::{AclProvider, Config};
+use super::config::{AclProvider, Config, relative};
+use super::{Client, ClientOptions};
 use crate::session::{Lookups, Members, Settings};
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 use crate::transport::{Runtime, Tcp, Transport};
 use crate::types::{
-    Acl, AuthId, Credentials, Error, ErrorKind, Permission, Result, RetryPolicy, hosts, path,
+    Acl, AuthId, CodecError, Credentials, Error, ErrorKind, Permission, Result, RetryPolicy,
+    Source, hosts, path,
 };
 
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const DEFAULT_REQUEST_SIZE: usize = 0xf_ffff;
 const SHORTEST_SESSION: Duration = Duration::from_millis(100);
 const LONGEST_SESSION: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Options for a [`Client`].
+/// Options for a [`Client`]. With the `serde` feature it can be deserialized, as [`ClientOptions`] are.
 ///
 /// ```
 /// use std::time::Duration;
@@ -39,6 +42,7 @@ const LONGEST_SESSION: Duration = Duration::from_secs(24 * 60 * 60);
 /// ```
 #[derive(Clone)]
 #[must_use]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(try_from = "ClientOptions"))]
 #[doc(alias = "CuratorFrameworkFactory")]
 pub struct ClientBuilder {
     hosts: String,
@@ -49,9 +53,9 @@ pub struct ClientBuilder {
     session_timeout: Duration,
     connection_timeout: Duration,
     retry_policy: RetryPolicy,
-    credentials: Vec<Credentials>,
+    credentials: Vec<Source<Credentials>>,
     #[cfg(feature = "tls")]
-    tls: Option<Tls>,
+    tls: Option<Source<Tls>>,
     acl: Option<AclProvider>,
     max_request_size: usize,
     identity: Option<String>,
@@ -66,14 +70,14 @@ impl Default for ClientBuilder {
             creates_namespace: true,
             follows_ensemble: false,
             compresses: false,
-            session_timeout: Duration::from_secs(10),
-            connection_timeout: Duration::from_secs(10),
+            session_timeout: DEFAULT_TIMEOUT,
+            connection_timeout: DEFAULT_TIMEOUT,
             retry_policy: RetryPolicy::default(),
             credentials: Vec::new(),
             #[cfg(feature = "tls")]
             tls: None,
             acl: None,
-            max_request_size: 0xf_ffff,
+            max_request_size: DEFAULT_REQUEST_SIZE,
             identity: None,
             transport: None,
         }
@@ -81,6 +85,17 @@ impl Default for ClientBuilder {
 }
 
 impl ClientBuilder {
+    /// The options that `zkr` would take from the environment: see [`ClientOptions::from_env`].
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> Result<(), zk_recipes_core::Error> {
+    /// let client = zk_recipes_core::ClientBuilder::from_env()?.connect().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn from_env() -> Result<Self> {
+        ClientOptions::from_env()?.try_into()
+    }
+
     /// The servers, as `zk1:2181,zk2:2181`, with a chroot such as `/shop` at the end if wanted.
     ///
     /// The port defaults to 2181. Spaces, stray commas and a trailing slash do no harm. Names are
@@ -157,14 +172,54 @@ impl ClientBuilder {
     /// Adds an identity. From then on, only this client's identities can use the nodes that it
     /// creates, unless [`acl`](Self::acl) says otherwise.
     pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.credentials.push(credentials);
+        self.credentials.push(Source::Fixed(credentials));
+        self
+    }
+
+    /// Like [`credentials`](Self::credentials), and asks `provide` for them before each connection.
+    ///
+    /// ```
+    /// use zk_recipes_core::{Client, Credentials};
+    ///
+    /// # async fn from_vault(_: &str) -> std::io::Result<String> { Ok("s3cret".into()) }
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = zk_recipes_testkit::TestServer::start().await?;
+    /// # let hosts = server.connect_string();
+    /// let password = || async { from_vault("zk").await.map(|it| Credentials::digest("billing", &it)) };
+    /// let client = Client::builder().hosts(hosts).credentials_provider(password).connect().await?;
+    /// # client.create("/private", "").await?; Ok(()) }
+    /// ```
+    ///
+    /// If it fails, or the servers refuse what it gives, a client that has been made keeps trying, and its
+    /// [health](Client::health) says why. Its time counts against a holder's lease, so let it answer from a cache.
+    pub fn credentials_provider<F, E>(
+        mut self,
+        provide: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<CodecError>,
+    {
+        self.credentials.push(Source::provider(provide));
         self
     }
 
     /// Connects over TLS. A client certificate counts as [`credentials`](Self::credentials).
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.tls = Some(tls);
+        self.tls = Some(Source::Fixed(tls));
+        self
+    }
+
+    /// Like [`credentials_provider`](Self::credentials_provider), for TLS. It counts as credentials, so give an
+    /// [`acl`](Self::acl) if it has no client certificate.
+    #[cfg(feature = "tls")]
+    pub fn tls_provider<F, E>(mut self, provide: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Tls, E>> + Send + 'static,
+        E: Into<CodecError>,
+    {
+        self.tls = Some(Source::provider(provide));
         self
     }
 
@@ -262,7 +317,7 @@ impl ClientBuilder {
         if self.connection_timeout.is_zero() {
             return Err("the connection timeout is zero".into());
         }
-        self.credentials.iter().try_for_each(Credentials::check)?;
+        self.credentials.iter().filter_map(Source::fixed).try_for_each(Credentials::check)?;
         let allowed = if self.has_identity() { AuthId::authed() } else { AuthId::anyone() };
         let default_identity =
             || format!("{}:{}", gethostname::gethostname().display(), std::process::id());
@@ -274,10 +329,14 @@ impl ClientBuilder {
         let tcp = Tcp {
             tokio: tokio.clone(),
             clock_start: boot_time::Instant::now(),
-            uses_kerberos: self.credentials.iter().any(Credentials::is_kerberos),
+            uses_kerberos: self
+                .credentials
+                .iter()
+                .filter_map(Source::fixed)
+                .any(Credentials::is_kerberos),
             addresses: Default::default(),
             #[cfg(feature = "tls")]
-            tls: self.tls,
+            tls: self.tls.map(|source| (source, self.connection_timeout)),
         };
         let settings = Settings {
             hosts,
@@ -290,21 +349,25 @@ impl ClientBuilder {
             max_request_size: self.max_request_size,
             runtime: Runtime { transport: self.transport.unwrap_or_else(|| Arc::new(tcp)), tokio },
         };
+        let root = namespace.clone();
+        let acl: AclProvider = match self.acl {
+            Some(provider) => Arc::new(move |node| provider(relative(&root, node))),
+            None => Arc::new(move |_| vec![Acl::new(Permission::ALL, allowed.clone())]),
+        };
         Ok(Config {
             settings: Arc::new(settings),
             namespace,
             creates_namespace: self.creates_namespace,
             retry_policy: self.retry_policy,
-            acl: self.acl.unwrap_or_else(|| {
-                Arc::new(move |_| vec![Acl::new(Permission::ALL, allowed.clone())])
-            }),
+            has_container_parents: true,
+            acl,
             identity: self.identity.unwrap_or_else(default_identity),
         })
     }
 
     fn has_identity(&self) -> bool {
         #[cfg(feature = "tls")]
-        if self.tls.as_ref().is_some_and(Tls::has_identity) {
+        if self.tls.as_ref().is_some_and(|source| source.fixed().is_none_or(Tls::has_identity)) {
             return true;
         }
         !self.credentials.is_empty()
@@ -317,7 +380,10 @@ impl fmt::Debug for ClientBuilder {
             .field("hosts", &hosts::parse(&self.hosts))
             .field("namespace", &self.namespace)
             .field("session_timeout", &self.session_timeout)
-            .field("credentials", &self.credentials)
+            .field(
+                "credentials",
+                &Vec::from_iter(self.credentials.iter().filter_map(Source::fixed)),
+            )
             .finish_non_exhaustive()
     }
 }

@@ -17,7 +17,9 @@ pub(crate) struct Config {
     /// Empty, or a path without a trailing slash.
     pub(crate) namespace: String,
     pub(crate) creates_namespace: bool,
+    pub(crate) has_container_parents: bool,
     pub(crate) retry_policy: RetryPolicy,
+    /// By the server's path.
     pub(crate) acl: AclProvider,
     pub(crate) identity: String,
 }
@@ -44,7 +46,7 @@ impl Config {
 
     /// The caller's name for a server's path. The namespace and all above it are `/`.
     pub(crate) fn relative<'a>(&self, path: &'a str) -> &'a str {
-        path.strip_prefix(&self.namespace).filter(|rest| !rest.is_empty()).unwrap_or("/")
+        relative(&self.namespace, path)
     }
 
     /// The most that compression can add to one write of this size.
@@ -66,6 +68,10 @@ impl Config {
         Err(Error::new(ErrorKind::TooLarge, operation, path)
             .because(format!("{size} bytes, and the limit is {limit}")))
     }
+}
+
+pub(super) fn relative<'a>(namespace: &str, path: &'a str) -> &'a str {
+    path.strip_prefix(namespace).filter(|rest| !rest.is_empty()).unwrap_or("/")
 }
 
 /// A version reaches -1 after it overflows, and the server takes that to mean any version.

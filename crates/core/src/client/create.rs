@@ -6,7 +6,10 @@ use futures_util::future::BoxFuture;
 use super::{AnySession, Attempts, Client, Creation, Mark, NewNode, Parents, Scope};
 use crate::session::{Connection, Fault};
 use crate::transport::{Request, Write};
-use crate::types::{Acl, CreateMode, Encode, Error, ErrorKind, Result, codec};
+use crate::types::{Acl, CreateMode, Encode, Error, ErrorKind, Result, Stat, codec, path};
+
+/// The length of `_c_<uuid>-`.
+const PROTECTION: usize = 40;
 
 /// # Writing
 impl<S: Scope> Client<S> {
@@ -58,6 +61,18 @@ pub struct Create<S = AnySession> {
     idempotent: bool,
 }
 
+/// A new node, from [`Create::with_stat`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Created {
+    /// Its path.
+    pub path: String,
+    /// Its metadata.
+    pub stat: Stat,
+    /// The number that the server has added to its name, if its mode is sequential.
+    pub sequence: Option<i32>,
+}
+
 impl<S: Scope> Create<S> {
     /// The kind of node.
     pub fn mode(self, mode: CreateMode) -> Self {
@@ -102,7 +117,36 @@ impl<S: Scope> Create<S> {
         Self { idempotent: true, ..self }
     }
 
-    async fn run(self) -> Result<String> {
+    /// Creates the node, and gives its stat and number with its path.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = zk_recipes_testkit::TestServer::start().await?;
+    /// # let client = zk_recipes_core::Client::connect(server.connect_string()).await?;
+    /// let mode = zk_recipes_core::CreateMode::PersistentSequential;
+    /// let job = client.create("/jobs/job-", "resize").mode(mode).with_parents().with_stat().await?;
+    /// assert_eq!((job.sequence, job.stat.data_length), (Some(0), 6));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// After a lost reply, and on ZooKeeper 3.4, the stat takes a read of its own. If that fails, or the node has been deleted by
+    /// then, the call gives [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
+    #[doc(alias = "storingStatIn")]
+    pub async fn with_stat(self) -> Result<Created> {
+        let (path, stat) = self.run(true).await?;
+        let found = if stat.is_some() { Ok(stat) } else { self.client.exists(&path).await };
+        let unread = Error::new(ErrorKind::OutcomeUnknown, "create", &path);
+        let stat = found
+            .ok()
+            .flatten()
+            .ok_or_else(|| unread.because("it was made, but its stat could not be read"))?;
+        let (asked, name) = (path::split(&self.path).1, path::split(&path).1);
+        let number = name.get(asked.len() + if self.protected { PROTECTION } else { 0 }..);
+        let sequence = number.and_then(|it| it.parse().ok()).filter(|_| self.mode.is_sequential());
+        Ok(Created { path, stat, sequence })
+    }
+
+    async fn run(&self, wants_stat: bool) -> Result<(String, Option<Stat>)> {
         let config = self.client.config();
         if self.idempotent && self.mode.is_sequential() && !self.protected {
             let cause = "a repeated sequential create makes a second node; make it protected";
@@ -117,6 +161,7 @@ impl<S: Scope> Create<S> {
             (false, false) => Mark::None,
         };
         let mut creation = Creation::new(config, node, mark)?;
+        creation.goes_alone = wants_stat;
         let created = self.create_or_set(&mut creation).await.map_err(Error::naming_parent);
         if created.is_err()
             && let Some(Ok(connection)) = self.client.status().connection_now(None)
@@ -124,14 +169,14 @@ impl<S: Scope> Create<S> {
             // A refusal leaves an empty node, which blocks nobody.
             let _ = creation.remove_unused_parent(config, &connection).await;
         }
-        Ok(config.relative(&created?).to_owned())
+        created.map(|(path, stat)| (config.relative(&path).to_owned(), stat))
     }
 
-    async fn create_or_set(&self, creation: &mut Creation) -> Result<String> {
+    async fn create_or_set(&self, creation: &mut Creation) -> Result<(String, Option<Stat>)> {
         let mut attempts = Attempts::new(&self.client, "create", &self.path);
         loop {
             if let Some(made) = creation.run(self.client.config(), &mut attempts, None).await? {
-                return Ok(made.path);
+                return Ok((made.path, creation.stat.as_deref().copied()));
             } else if !self.or_set {
                 return Err(attempts.fail(Error::new(ErrorKind::NodeExists, "", "")));
             }
@@ -140,8 +185,8 @@ impl<S: Scope> Create<S> {
                 let set = Write::Set { path: path.clone(), data: data.clone(), version: None };
                 connection.set(Request::Write(set)).await.map(Some).or_else(Fault::unless_absent)
             };
-            if attempts.write(self.idempotent, set).await?.is_some() {
-                return Ok(path.clone());
+            if let stat @ Some(_) = attempts.write(self.idempotent, set).await? {
+                return Ok((path.clone(), stat));
             }
         }
     }
@@ -152,6 +197,6 @@ impl<S: Scope> IntoFuture for Create<S> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run())
+        Box::pin(async move { Ok(self.run(false).await?.0) })
     }
 }

@@ -18,7 +18,7 @@ use super::new_node::is_below_namespace;
 use super::{Attempts, Config, NewNode, Parents, reap_stand_ins};
 use crate::session::{Answer, Connection, Fault, PendingReply, Priority};
 use crate::transport::{Request, Response, ServerVersion, Write};
-use crate::types::{CreateMode, ErrorKind, Node, Outcome, Result, SessionId, path};
+use crate::types::{CreateMode, Error, ErrorKind, Node, Outcome, Result, SessionId, Stat, path};
 
 /// How often a parent may vanish again before the create gives up.
 const PARENT_ROUNDS: usize = 100;
@@ -70,10 +70,21 @@ pub(crate) struct Creation {
     steps: Vec<Write>,
     state: State,
     parent: Parent,
+    /// The node's first stat, if it went alone and the server has given that.
+    pub(super) stat: Option<Box<Stat>>,
+    /// A create that is merged with others gives no stat.
+    pub(super) goes_alone: bool,
 }
 
 impl Creation {
     pub(crate) fn new(config: &Config, plain: NewNode, mark: Mark) -> Result<Self> {
+        if mark == Mark::Name
+            && !is_below_namespace(config, &plain.path)
+            && !plain.mode.is_sequential()
+        {
+            let cause = "the root cannot be given another name";
+            return Err(Error::new(ErrorKind::InvalidInput, "create", "/").because(cause));
+        }
         let node = if mark == Mark::Name { plain.protected(config) } else { plain.clone() };
         node.check_size(config)?;
         Ok(Self {
@@ -83,6 +94,8 @@ impl Creation {
             steps: Vec::new(),
             state: State::Unsent,
             parent: Parent::Untouched,
+            stat: None,
+            goes_alone: false,
         })
     }
 
@@ -111,7 +124,7 @@ impl Creation {
     ) -> Result<Option<Made>> {
         let mut has_doubted = false;
         loop {
-            let connection = attempts.connection().await?;
+            let connection = attempts.connection().await?.merging(!self.goes_alone);
             let answer = match self.state {
                 State::InDoubt(session) => match self.settle(&connection).await {
                     Ok(None) => {
@@ -260,7 +273,10 @@ impl Creation {
         let State::InFlight(reply, session) = &mut self.state else { return Ok(None) };
         let (answer, session) = (reply.await, *session);
         let made = match answer {
-            Ok(Response::Created(path, stat)) => Made { path, czxid: stat.map(|it| it.czxid) },
+            Ok(Response::Created(path, stat)) => {
+                self.stat = stat.filter(|_| self.goes_alone).map(Box::new);
+                Made { path, czxid: stat.map(|it| it.czxid) }
+            }
             Ok(response) => Made { path: self.node.path.clone(), czxid: zxid_of(&response) },
             Err(fault) => {
                 self.state = if matches!(fault, Fault::Interrupted) {
@@ -307,8 +323,7 @@ impl Creation {
                 return connection.delete(parent, None).await;
             }
             let path = path::join(parent, &config.runtime().uuid().to_string());
-            let (data, mode, acl) =
-                (Bytes::new(), CreateMode::Persistent, (config.acl)(config.relative(&path)));
+            let (data, mode, acl) = (Bytes::new(), CreateMode::Persistent, (config.acl)(&path));
             let create = Write::Create { path: path.clone(), data, mode, acl };
             return connection
                 .commit(&[create, Write::Delete { path, version: None }])

@@ -58,11 +58,14 @@ impl NewNode {
             })?;
         }
         Ok(Self {
+            acl: (config.acl)(&full),
             path: full,
             data,
             mode,
-            acl: (config.acl)(path),
-            parents,
+            parents: match parents {
+                Parents::Containers if !config.has_container_parents => Parents::Persistent,
+                asked => asked,
+            },
             uuid_version: Version::Random,
         })
     }
@@ -94,7 +97,7 @@ impl NewNode {
             ServerVersion::V3_4 => (CreateMode::Persistent, STAND_IN),
             _ => (CreateMode::Container, &[][..]),
         };
-        let acl = (config.acl)(config.relative(parent));
+        let acl = (config.acl)(parent);
         Request::Write(Write::Create { path: parent.to_owned(), data: data.into(), mode, acl })
     }
 }

@@ -1,11 +1,12 @@
 //! The calls that read. They are retried, as they change nothing.
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::future::join;
 
 use super::{Attempts, Client, Scope};
 use crate::session::{Answer, Connection, Priority};
-use crate::types::{Acl, Decode, Node, Result, Stat, codec};
+use crate::types::{Decode, Node, Result, Stat, codec};
 
 /// # Reading
 ///
@@ -59,16 +60,20 @@ impl<S: Scope> Client<S> {
         self.read("list", path, |connection| async move { connection.children(full).await }).await
     }
 
-    /// A node's ACL. Its version is the `aversion` of the stat.
-    pub async fn get_acl(&self, path: impl AsRef<str>) -> Result<Node<Vec<Acl>>> {
+    /// How many nodes lie below `path`, at any depth. The server goes through its whole tree for that, and before
+    /// ZooKeeper 3.6 the client reads the subtree.
+    #[doc(alias = "getAllChildrenNumber")]
+    pub async fn count_descendants(&self, path: impl AsRef<str>) -> Result<usize> {
         let path = path.as_ref();
-        let full = &self.config().resolve("get the ACL of", path)?;
-        self.read(
-            "get the ACL of",
-            path,
-            |connection| async move { connection.get_acl(full).await },
-        )
-        .await
+        let full = &self.config().resolve("count below", path)?;
+        let count =
+            |connection: Connection| async move { connection.count_descendants(full).await };
+        match self.read("count below", path, count).await? {
+            Some(count) => Ok(count),
+            None => {
+                self.subtree(path).nodes().try_fold(0, async |n, _| Ok(n + 1)).await.map(|n| n - 1)
+            }
+        }
     }
 
     /// Makes later reads see every write that any client had been told of before this call.
@@ -91,7 +96,8 @@ impl<S: Scope> Client<S> {
         F: Future<Output = Answer<T>>,
     {
         // Watches have a connection of their own, whose server may be ahead of this one.
-        let watches = self.shared.watches.get().filter(|_| self.scope.only_session().is_none());
+        let watches =
+            self.shared.sessions.watches.get().filter(|_| self.scope.only_session().is_none());
         let sync_and_read = |connection: Connection| {
             let read = request(connection.clone());
             async move {

@@ -1,13 +1,11 @@
-//! The calls that replace a node's data or its ACL.
+//! The call that replaces a node's data.
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-use super::config::check_version;
 use super::{AnySession, Attempts, Client, Config, Scope};
-use crate::session::Connection;
 use crate::transport::{Request, Write};
-use crate::types::{Acl, Encode, ErrorKind, Result, Stat, codec};
+use crate::types::{Encode, ErrorKind, Result, Stat, codec};
 
 impl<S: Scope> Client<S> {
     /// Replaces a node's data, and gives its new stat. See [`Set`] for options.
@@ -21,27 +19,6 @@ impl<S: Scope> Client<S> {
         let path = path.as_ref();
         let data = codec::encode(path, value);
         Set { client: self.clone(), path: path.to_owned(), data, version: None, idempotent: false }
-    }
-
-    /// Replaces a node's ACL. If a `version` is given, the node's `aversion` must match it.
-    ///
-    /// # Errors
-    ///
-    /// [`InvalidAcl`](ErrorKind::InvalidAcl), and those of [`set`](Self::set).
-    pub async fn set_acl(
-        &self,
-        path: impl AsRef<str>,
-        acl: &[Acl],
-        version: Option<i32>,
-    ) -> Result<Stat> {
-        let path = path.as_ref();
-        const OPERATION: &str = "set the ACL of";
-        let request =
-            &Request::SetAcl(self.config().resolve(OPERATION, path)?, acl.to_vec(), version);
-        check_version(OPERATION, path, version)?;
-        self.config().check_size(OPERATION, path, request.size())?;
-        let request = |connection: Connection| async move { connection.set(request.clone()).await };
-        Attempts::new(self, OPERATION, path).write(false, request).await
     }
 
     /// Adds the node's version to a conflict. That takes one read, which is not retried.

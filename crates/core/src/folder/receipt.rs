@@ -49,7 +49,7 @@ pub struct Receipt {
 impl Receipt {
     /// A spare one, or a new one in `parent/receipts`.
     pub async fn take(session: &Session, parent: &str) -> Result<Self> {
-        let pool: Local<Pool> = session.local("");
+        let pool: Local<Pool> = session.local_at("/");
         let _permit = Arc::clone(&pool.limit).acquire_owned().await.ok();
         let spare = lock(&pool.spare).as_mut().and_then(Vec::pop);
         if let Some((node, version, _)) = spare {

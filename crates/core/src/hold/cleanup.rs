@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::warn;
 
 use super::Session;
@@ -39,6 +40,7 @@ pub(super) struct Cleanup {
 struct Target {
     stage: Stage,
     name: Name,
+    _counted: Vec<TaskTrackerToken>,
 }
 
 enum Stage {
@@ -65,7 +67,8 @@ impl Cleanup {
     ) -> Result<(Self, Option<Made>)> {
         let name = claim.map_or(Name::Unique(None), |_claim| Name::Fixed { _claim });
         let (mark, stage) = (creation.mark(), Stage::Creating(Box::new(creation)));
-        let mut cleanup = Self { session: session.clone(), target: Some(Target { stage, name }) };
+        let mut cleanup =
+            Self { session: session.clone(), target: Some(Target::new(session, stage, name)) };
         let mut made = None;
         if let Some(Target { stage: Stage::Creating(creation), .. }) = &mut cleanup.target {
             let (config, mut attempts) =
@@ -80,7 +83,7 @@ impl Cleanup {
 
     /// From now on it removes the node at the server's `path`.
     pub(super) fn take_over(&mut self, path: &str) {
-        let Some(Target { stage, name }) = &mut self.target else { return };
+        let Some(Target { stage, name, .. }) = &mut self.target else { return };
         *stage = Stage::Made(path.to_owned());
         *name = match name {
             Name::Unique(_) => Name::Unique(Some(Arc::new(Ownership::new(&self.session, path)))),
@@ -100,7 +103,7 @@ impl Cleanup {
             (Name::Unique(Some(Arc::clone(self.ownership()?))), self.target.as_ref()?.stage.path());
         Some(Self {
             session: self.session.clone(),
-            target: Some(Target { stage: Stage::Made(path.to_owned()), name }),
+            target: Some(Target::new(&self.session, Stage::Made(path.to_owned()), name)),
         })
     }
 
@@ -192,6 +195,10 @@ impl Name {
 }
 
 impl Target {
+    fn new(session: &Session, stage: Stage, name: Name) -> Self {
+        Self { stage, name, _counted: session.client().count_node() }
+    }
+
     async fn remove(
         &mut self,
         session: &Session,
@@ -205,7 +212,8 @@ impl Target {
             start_sweep(session, creation.node(), creation.mark());
         }
         let path = &session.client().config().relative(self.stage.path()).to_owned();
-        let (mut attempts, mut may_be_late) = (session.attempts("remove", path), false);
+        let (mut attempts, mut may_be_late) =
+            (session.attempts("remove", path).outlasting_view(), false);
         let removing = async {
             loop {
                 let connection = attempts.connection().await?;

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 
+use super::rerun::closed;
 use super::{Session, unless_unreachable};
 use crate::client::{Client, Scope};
 use crate::session::Standing;
-use crate::types::{Result, run_again};
+use crate::types::{Error, ErrorKind, Result, run_again};
 
 /// What an attempt does if the place is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,16 +98,25 @@ impl<S: Scope> Client<S> {
                 }
                 _ => (IfTaken::GiveUp, Standing::OnProbation),
             };
-            let attempt = attempt(session.clone(), if_taken);
+            let (attempt, closing) =
+                (attempt(session.clone(), if_taken), self.view_closing().cloned());
             let while_fit = async move {
                 tokio::select! {
                     biased;
+                    Some(()) = OptionFuture::from(closing.map(|it| Box::pin(it.cancelled_owned()))) => closed(),
                     cause = status.falls_below(needed) => Err(run_again(cause)),
                     outcome = attempt => outcome,
                 }
             };
             let while_fit = while_fit.boxed();
-            async move { session.drive(operation, path, while_fit).await }
+            let name = move |error: Error| {
+                if error.path().is_empty() && error.kind() == ErrorKind::Closed {
+                    error.during(operation, path)
+                } else {
+                    error
+                }
+            };
+            async move { session.drive(operation, path, while_fit).await.map_err(name) }
         };
         self.on_live_session(operation, path, driven).await
     }

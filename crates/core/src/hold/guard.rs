@@ -130,6 +130,12 @@ impl<K> Guard<K> {
         until_removed(hold.session().client(), "release", hold.state.path(), removed).await
     }
 
+    /// Ends the hold, and keeps rivals waiting as after a loss, until the guard is dropped.
+    #[doc(hidden)]
+    pub fn end_hold(&self) {
+        self.hold.state.end(LossReason::Released);
+    }
+
     fn let_go(&self) -> (LossReason, Vec<JoinHandle<Result<()>>>) {
         let state = &self.hold.state;
         let reason = state.remaining().err().unwrap_or_else(|| state.end(LossReason::Released));

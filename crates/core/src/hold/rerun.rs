@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Session;
 use crate::client::{Client, Scope};
-use crate::session::Standing;
+use crate::session::{Connection, Standing};
 use crate::transport::{Backoff, Runtime};
 use crate::types::{Error, ErrorKind, Result};
 
@@ -72,8 +72,8 @@ impl<S: Scope> Client<S> {
         let mut pauses = backoff(self.runtime(), Duration::from_millis(250));
         loop {
             let Err(error) = self.on_live_session(operation, path, &mut attempt).await;
-            if self.status().connection_now(None).is_some_and(|found| found.is_err()) {
-                return self.status().closed().await.during(operation, path);
+            if let Some(Err(end)) = self.live_connection() {
+                return end.during(operation, path);
             }
             report(error);
             pauses.pause().await;
@@ -81,13 +81,23 @@ impl<S: Scope> Client<S> {
     }
 
     async fn live_session(&self) -> Result<Session> {
-        let found = match self.status().connection_now(None) {
+        let found = match self.live_connection() {
             Some(found) => found,
             // On the heap, so that the future of every recipe's call stays small.
-            None => Box::pin(self.status().connection(None)).await,
+            None => Box::pin(self.while_open(self.status().connection(None)))
+                .await
+                .unwrap_or_else(closed),
         };
         Ok(Session::of(self, &found?))
     }
+
+    fn live_connection(&self) -> Option<Result<Connection>> {
+        if self.is_closed_view() { Some(closed()) } else { self.status().connection_now(None) }
+    }
+}
+
+pub(super) fn closed<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Closed, "", ""))
 }
 
 fn calls_for_rerun(error: &Error, session: &Session) -> bool {

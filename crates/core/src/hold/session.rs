@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::client::{Attempts, Client, OneSession, Scope};
-use crate::session::{Connection, Local, Priority, SessionState, Trigger};
+use crate::session::{Answer, Connection, Local, Priority, SessionState, Trigger};
 use crate::types::{Error, ErrorKind, Node, Result, SessionId, Stat, unless};
 
 /// One ZooKeeper session, which unlike a [`Client`] never moves on to another.
@@ -59,15 +59,21 @@ impl Session {
         &self.client
     }
 
-    /// Waits until the session has expired or been closed.
+    /// Waits until the session has expired, or its client or view has closed.
     pub async fn ended(&self) {
-        self.client.status().until(|| self.state().end.get()).await;
+        self.client.while_open(self.client.status().until(|| self.state().end.get())).await;
     }
 
     /// The `T` that this session's tasks share under `key`, which is made if nobody has it now.
     #[doc(hidden)]
     pub fn local<T: Default + Send + Sync>(&self, key: &str) -> Local<T> {
         self.state().locals.find_or_make(key)
+    }
+
+    /// Like [`local`](Self::local), for the node at `path` through whichever view.
+    #[doc(hidden)]
+    pub fn local_at<T: Default + Send + Sync>(&self, path: &str) -> Local<T> {
+        self.local(&self.client.absolute(path))
     }
 
     /// Makes the server catch up with its leader before it answers reads that are sent after this, as
@@ -81,16 +87,14 @@ impl Session {
     /// Gives a node's stat if it exists, and watches for its creation, a change or its deletion.
     pub async fn exists_and_watch(&self, path: &str) -> Result<(Option<Stat>, Trigger)> {
         let full = &self.client.config().resolve("watch", path)?;
-        let request =
-            |connection: Connection| async move { connection.exists_and_watch(full).await };
-        self.attempts("watch", path).read(request).await
+        self.watch(path, |connection| async move { connection.exists_and_watch(full).await }).await
     }
 
     /// Reads a node and watches it for a change or its deletion. An absent node is not watched.
     pub async fn get_and_watch(&self, path: &str) -> Result<Option<(Node, Trigger)>> {
         let full = &self.client.config().resolve("watch", path)?;
         let request = |connection: Connection| async move { connection.get_and_watch(full).await };
-        unless(ErrorKind::NoNode, self.attempts("watch", path).read(request).await)
+        unless(ErrorKind::NoNode, self.watch(path, request).await)
     }
 
     /// Lists a node's children and watches for a change to them. An absent node is not watched.
@@ -98,7 +102,7 @@ impl Session {
         let full = &self.client.config().resolve("watch", path)?;
         let request =
             |connection: Connection| async move { connection.children_and_watch(full).await };
-        unless(ErrorKind::NoNode, self.attempts("watch", path).read(request).await)
+        unless(ErrorKind::NoNode, self.watch(path, request).await)
     }
 
     /// Waits until `condition` returns `Some` for the node's stat, which is `None` while it is absent.
@@ -156,7 +160,7 @@ impl Session {
             if let Some(found) = condition(&self.client.children(path).await?) {
                 return Ok(found);
             }
-            let (names, trigger) = self.attempts("watch", path).read(request).await?;
+            let (names, trigger) = self.watch(path, request).await?;
             if let Some(found) = condition(&names) {
                 return Ok(found);
             }
@@ -168,6 +172,18 @@ impl Session {
     /// an attempt that will not wait does not find them in its way.
     pub async fn flush_deletes(&self, parent: &str) {
         self.state().pending_deletes.vacant(&self.client.config().absolute(parent)).await;
+    }
+
+    async fn watch<T, F>(
+        &self,
+        path: &str,
+        request: impl Fn(Connection) -> F,
+    ) -> Result<(T, Trigger)>
+    where
+        F: Future<Output = Answer<(T, Trigger)>>,
+    {
+        let (found, trigger) = self.attempts("watch", path).read(request).await?;
+        Ok((found, trigger.ending_with(self.client.view_closing())))
     }
 
     pub(super) fn attempts<'a>(&'a self, operation: &'static str, path: &'a str) -> Attempts<'a> {

@@ -87,6 +87,8 @@ impl SharedState {
     pub(super) fn remaining(&self) -> Result<Duration, LossReason> {
         if let Some(reason) = self.loss.get().or(self.session.state().end.get()) {
             return Err(self.end(*reason));
+        } else if self.session.client().is_closed_view() {
+            return Err(self.end(LossReason::Closed));
         }
         let remaining = self.session.state().lease_remaining(self.epoch);
         if remaining.is_zero() {
@@ -159,7 +161,8 @@ impl SharedState {
         }
         // The session may outlive the hold. A holder that never lets go must not block others for ever.
         let limit = self.session.timeout();
-        if self.runtime().timeout(limit, self.freed.cancelled()).await.is_none() {
+        let freed = self.session.client().while_open(self.freed.cancelled());
+        if self.runtime().timeout(limit, freed).await.flatten().is_none() {
             self.free();
         }
         self.runtime().timeout(limit, join_all(watches.into_iter().map(OwnWatch::let_fire))).await;

@@ -30,6 +30,8 @@ use crate::types::{ErrorKind, lock};
 pub(crate) struct Connection {
     pub(super) task: mpsc::UnboundedSender<Command>,
     pub(super) shared: Arc<ConnectionInfo>,
+    /// Whether the writes that are queued through this handle may be merged with others.
+    pub(super) merges: bool,
 }
 
 /// What a connection's handles and its task share.
@@ -92,6 +94,8 @@ pub(super) struct Job {
     pub(super) is_needed_by_parent: bool,
     /// Whether it was part of a merged transaction that was refused.
     pub(super) was_rolled_back: bool,
+    /// Whether its caller needs the reply that only a single request gets.
+    pub(super) goes_alone: bool,
     /// For a read in flight: the merged transaction up to which a refusal voids its reply.
     pub(super) rests_on: Option<u64>,
 }
@@ -106,6 +110,10 @@ pub(crate) struct PendingReply {
 }
 
 impl Connection {
+    pub(crate) fn merging(self, merges: bool) -> Self {
+        Self { merges, ..self }
+    }
+
     /// Makes the server catch up with its leader. A leader that has been deposed answers this too.
     pub(crate) async fn sync(&self, priority: Priority) -> Answer<()> {
         self.send_small(priority, Request::Sync).await.map(drop)
@@ -237,6 +245,7 @@ impl Job {
             origin: Origin::current(),
             is_needed_by_parent: false,
             was_rolled_back: false,
+            goes_alone: false,
             rests_on: None,
         };
         (job, PendingReply { reply, is_withdrawn })

@@ -112,7 +112,7 @@ pub(super) fn start(opened: Opened) -> Connection {
     };
     let ended = info.ended.clone();
     runtime.spawn(async move { ended.run_until_cancelled(poll_fn(|cx| task.poll(cx))).await });
-    Connection { task: sender, shared: info }
+    Connection { task: sender, shared: info, merges: true }
 }
 
 impl ConnectionTask {

@@ -25,6 +25,7 @@ const FAILURES_TO_RESUME: usize = 3;
 const LEAST_TIME_TO_DIAGNOSE: Duration = Duration::from_millis(500);
 /// The longest that other hosts wait for the lookup of one.
 const LONGEST_WAIT_FOR_LOOKUP: Duration = Duration::from_millis(250);
+const REFUSED: &str = "refused the credentials, or requires some";
 const UNANSWERED_LOOKUP: &str = "no answer to the lookup of its name";
 
 pub(super) struct Connector {
@@ -98,9 +99,7 @@ impl Connector {
         let settings = Arc::clone(&self.settings);
         let mut failures = BTreeMap::<String, Failure>::new();
         let objects = |host: &Host, failures: &BTreeMap<_, Failure>| {
-            failures
-                .values()
-                .any(|failure| failure.host == *host && failure.diagnosis.is_tls_objection)
+            failures.values().any(|failure| failure.host == *host && failure.diagnosis.is_objection)
         };
         let trying = self.open_session(|failure| {
             failures.insert(failure.endpoint.clone(), failure);
@@ -142,8 +141,10 @@ impl Connector {
                 match handshake::open(&self.settings, &endpoint, Some(session)).await {
                     Ok(connection) => return Ok(Some(self.using(connection))),
                     Err(ConnectError::SessionExpired) => return Ok(None),
-                    Err(ConnectError::AuthFailed) => return Err(refused_credentials(&endpoint)),
-                    Err(ConnectError::Failed | ConnectError::Throttled) => {}
+                    Err(ConnectError::AuthFailed) if !self.settings.has_provider() => {
+                        return Err(refused_credentials(&endpoint));
+                    }
+                    Err(_) => {}
                 }
             }
         };
@@ -192,7 +193,9 @@ impl Connector {
                 Ok(mut session) => {
                     return Ok(session.0.take().map(|connection| self.using(connection)));
                 }
-                Err((ConnectError::AuthFailed, _)) => return Err(refused_credentials(&endpoint)),
+                Err((ConnectError::AuthFailed, _)) if !settings.has_provider() => {
+                    return Err(refused_credentials(&endpoint));
+                }
                 Err((error, diagnosis)) => {
                     let has_failed_to_resume = error == ConnectError::SessionExpired;
                     failures_to_resume =
@@ -317,7 +320,13 @@ async fn try_new_session(
 ) -> (Endpoint, Result<NewSession, (ConnectError, Diagnosis)>) {
     let outcome = match handshake::open(&settings, &endpoint, None).await {
         Ok(connection) => Ok(NewSession(Some(connection))),
+        Err(error @ ConnectError::AuthFailed) => {
+            Err((error, Diagnosis { cause: REFUSED.to_owned(), is_objection: true }))
+        }
         Err(ConnectError::Failed) => {
+            if let Err(cause) = settings.current_credentials().await {
+                return (endpoint, Err((ConnectError::Failed, cause.as_str().into())));
+            }
             let limit = silence_limit(settings.session_timeout).max(LEAST_TIME_TO_DIAGNOSE);
             let runtime = &settings.runtime;
             let diagnosis = runtime.timeout(limit, runtime.transport.diagnose(&endpoint)).await;
@@ -342,8 +351,7 @@ fn pauses(settings: &Settings, session_timeout: Duration) -> Backoff {
 }
 
 fn refused_credentials(endpoint: &Endpoint) -> Error {
-    Error::new(ErrorKind::AuthFailed, "connect", "")
-        .because(format!("{endpoint} refused the credentials, or requires some"))
+    Error::new(ErrorKind::AuthFailed, "connect", "").because(format!("{endpoint} {REFUSED}"))
 }
 
 impl std::fmt::Display for Failure {

@@ -122,9 +122,9 @@ pub(super) async fn close(
 }
 
 /// Opens a new session on the server of `connection`, which may be silent for that one's whole timeout.
-pub(super) async fn greet_for_upload(connection: &Connection) -> Result<Greeted, ConnectError> {
+pub(super) async fn greet_aside(connection: &Connection) -> Result<Greeted, ConnectError> {
     let (settings, timeout) = (&connection.session.settings, connection.session.timeout);
-    let mut options = options(settings, &connection.endpoint, connection.version, timeout * 2);
+    let mut options = options(&connection.endpoint, connection.version, timeout * 2);
     loop {
         // The client library takes no limit over three fifths of the timeout that the server grants.
         options.silence_limit = options.session_timeout * 3 / 5;
@@ -149,26 +149,33 @@ async fn greet(
     version: ServerVersion,
 ) -> Result<Greeted, ConnectError> {
     let timeout = session.map_or(settings.session_timeout, |session| session.timeout);
-    connect(settings, ConnectOptions { session, ..options(settings, endpoint, version, timeout) })
-        .await
+    connect(settings, ConnectOptions { session, ..options(endpoint, version, timeout) }).await
 }
 
 fn options<'a>(
-    settings: &'a Settings,
     endpoint: &'a Endpoint,
     version: ServerVersion,
     session_timeout: Duration,
 ) -> ConnectOptions<'a> {
-    let (silence_limit, credentials) = (silence_limit(session_timeout), &settings.credentials);
-    ConnectOptions { endpoint, session: None, session_timeout, silence_limit, credentials, version }
+    let silence_limit = silence_limit(session_timeout);
+    ConnectOptions {
+        endpoint,
+        session: None,
+        session_timeout,
+        silence_limit,
+        credentials: &[],
+        version,
+    }
 }
 
 async fn connect(
     settings: &Settings,
     options: ConnectOptions<'_>,
 ) -> Result<Greeted, ConnectError> {
+    let credentials = &settings.current_credentials().await.or(Err(ConnectError::Failed))?;
     let sent = settings.runtime.now();
-    let (grant, raw) = settings.runtime.transport.connect(options).await?;
+    let (grant, raw) =
+        settings.runtime.transport.connect(ConnectOptions { credentials, ..options }).await?;
     // Some servers answer with a new session where they should say that the old one has expired.
     if options.session.is_some_and(|session| session.id != grant.id) {
         return Err(ConnectError::SessionExpired);

@@ -42,7 +42,7 @@ pub(super) async fn run(connection: Connection, job: Job) {
         return connection.enqueue(job);
     }
     // The server may allow this client no more connections.
-    let Ok(mut session) = handshake::greet_for_upload(&connection).await else {
+    let Ok(mut session) = handshake::greet_aside(&connection).await else {
         return connection.enqueue(job);
     };
     let (runtime, size) = (&connection.session.runtime, job.request.size());

@@ -158,7 +158,7 @@ impl Merger {
             | Request::MultiRead(..) => Lane::Reads(Reads::OneByOne),
             request @ (Request::Write(_) | Request::Multi(_))
                 if is_small
-                    && !job.was_rolled_back
+                    && !(job.was_rolled_back || job.goes_alone)
                     && self.penalties.get(&Kind::of(request)).is_none_or(|it| it.left == 0)
                     && request.writes().iter().all(|write| self.can_be_a_step(job, write)) =>
             {

@@ -12,12 +12,14 @@ use super::connection::Job;
 use super::fault::TTL_HINT;
 use super::listeners::Listener;
 use super::trigger::{PersistentWatch, Removal};
-use super::{Answer, Connection, Fault, PendingReply, Priority, Trigger, large_write};
-use crate::transport::{Read, Request, Response, ServerVersion, WatchId, Write};
+use super::{Answer, Connection, Fault, PendingReply, Priority, Trigger, handshake, large_write};
+use crate::transport::{ErrorCode, Read, Request, Response, ServerVersion, WatchId, Write};
 use crate::types::{Acl, AuthId, CreateMode, ErrorKind, Node, Outcome, Permission, Stat};
 
 /// The server keeps a TTL in five bytes.
 const LONGEST_TTL_MILLIS: u128 = 0xFF_FFFF_FFFF;
+
+const HASH_HINT: &str = "a digest entry takes user:hash, and with a password it would lock its owner out; use `Acl::digest`";
 
 /// Takes the expected kind of response apart.
 macro_rules! expect {
@@ -63,7 +65,10 @@ impl Connection {
     }
 
     fn queue(&self, (job, reply): (Job, PendingReply)) -> PendingReply {
-        if large_write::is_large(self, &job.request) {
+        let job = Job { goes_alone: !self.merges, ..job };
+        if job.request.acls().any(Acl::lacks_hash) {
+            job.fail(Fault::explained(ErrorKind::InvalidAcl, HASH_HINT));
+        } else if large_write::is_large(self, &job.request) {
             self.session.runtime.spawn(large_write::run(self.clone(), job));
         } else {
             self.enqueue(job);
@@ -103,6 +108,31 @@ impl Connection {
 
     pub(crate) async fn get_acl(&self, path: &str) -> Answer<Node<Vec<Acl>>> {
         expect!(self.call(Request::GetAcl(path.to_owned())).await?, Response::Acl(acl) => acl)
+    }
+
+    /// `None` if the server is too old to count.
+    pub(crate) async fn count_descendants(&self, path: &str) -> Answer<Option<usize>> {
+        if self.version < ServerVersion::V3_6 {
+            return Ok(None);
+        }
+        let response = self.call(Request::CountDescendants(path.to_owned())).await?;
+        expect!(response, Response::Count(count) => Some(count))
+    }
+
+    /// It asks on a session of its own, since ZooKeeper 3.6 hangs up at the question, and cannot be told from 3.7.
+    pub(crate) async fn who_am_i(&self) -> Answer<Vec<AuthId>> {
+        let too_old =
+            || Fault::explained(ErrorKind::Unsupported, "it needs ZooKeeper 3.7 or later");
+        if self.version < ServerVersion::V3_6 {
+            return Err(too_old());
+        }
+        let mut aside = handshake::greet_aside(self).await.or(Err(Fault::Unsent))?;
+        let reply = aside.ask(Request::WhoAmI).await.or(Err(Fault::Unsent))?;
+        let _ = aside.ask(Request::CloseSession).await;
+        match reply {
+            Err(refusal) if refusal.code == ErrorCode::UNIMPLEMENTED => Err(too_old()),
+            reply => expect!(reply?, Response::Identities(identities) => identities),
+        }
     }
 
     /// Reads many nodes in one request, or where there is none for that, in one flight.
@@ -241,7 +271,7 @@ impl Connection {
         let (listener, event) = oneshot::channel();
         let request = |watch| request(path.to_owned(), Some(watch));
         let (reply, removal) = self.send_watching(request, Listener::Once(listener));
-        let trigger = Trigger(Some((event, removal)));
+        let trigger = Trigger::new(event, removal);
         Ok((reply.await?, trigger))
     }
 

@@ -3,9 +3,11 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+
 use super::lookups::{Lookup, Lookups};
 use crate::transport::{Host, Runtime};
-use crate::types::{Credentials, lock};
+use crate::types::{Credentials, Source, lock};
 
 /// The options of a client that concern its connections.
 pub(crate) struct Settings {
@@ -16,7 +18,7 @@ pub(crate) struct Settings {
     pub(crate) compresses: bool,
     pub(crate) session_timeout: Duration,
     pub(crate) connection_timeout: Duration,
-    pub(crate) credentials: Vec<Credentials>,
+    pub(crate) credentials: Vec<Source<Credentials>>,
     pub(crate) max_request_size: usize,
     pub(crate) runtime: Runtime,
 }
@@ -30,6 +32,20 @@ impl Settings {
             .cloned()
             .chain(members.filter(|host| !self.hosts.contains(host)))
             .collect()
+    }
+
+    /// The identities to prove on the next connection, or why there are none.
+    pub(super) async fn current_credentials(&self) -> Result<Vec<Credentials>, String> {
+        let asking = try_join_all(self.credentials.iter().map(Source::get));
+        let answer = self.runtime.timeout(self.connection_timeout, asking).await;
+        let all = answer.unwrap_or_else(|| Err("has not answered".to_owned()));
+        let all = all.map_err(|cause| format!("the provider of credentials {cause}"))?;
+        all.iter().try_for_each(Credentials::check).map(|()| all)
+    }
+
+    /// Whether credentials that are refused now may be others next time.
+    pub(super) fn has_provider(&self) -> bool {
+        self.credentials.iter().any(|source| source.fixed().is_none())
     }
 
     pub(super) fn look_up(&self, host: &Host) -> Lookup {

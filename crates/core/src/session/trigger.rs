@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::Counted;
 use super::connection::Command;
@@ -31,7 +32,11 @@ impl Removal {
 ///
 /// Triggers of one session fire in the order of the changes, and before any read shows them.
 #[must_use = "dropping a trigger removes its watch"]
-pub struct Trigger(pub(super) Option<(oneshot::Receiver<EventKind>, Removal)>);
+pub struct Trigger {
+    /// `None` once it has fired.
+    armed: Option<(oneshot::Receiver<EventKind>, Removal)>,
+    view_closed: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+}
 
 /// Why a [`Trigger`] fired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,21 +47,36 @@ pub enum Fired {
     LookAgain,
 }
 
+impl Trigger {
+    pub(super) fn new(event: oneshot::Receiver<EventKind>, removal: Removal) -> Self {
+        Self { armed: Some((event, removal)), view_closed: None }
+    }
+
+    /// Makes it fire when a view closes, as it would at the end of its connection.
+    pub(crate) fn ending_with(mut self, closing: Option<&CancellationToken>) -> Self {
+        self.view_closed = closing.map(|closing| Box::pin(closing.clone().cancelled_owned()));
+        self
+    }
+}
+
 impl Future for Trigger {
     type Output = Fired;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Fired> {
-        let Some((event, _)) = &mut self.0 else { return Poll::Ready(Fired::LookAgain) };
+        if self.view_closed.as_mut().is_some_and(|closed| closed.poll_unpin(cx).is_ready()) {
+            return Poll::Ready(Fired::LookAgain);
+        }
+        let Some((event, _)) = &mut self.armed else { return Poll::Ready(Fired::LookAgain) };
         // Callers take "pending" to mean that it has not fired, so tokio must not make it yield.
         let event = ready!(tokio::task::unconstrained(event).poll_unpin(cx));
-        self.0 = None;
+        self.armed = None;
         Poll::Ready(if event == Ok(EventKind::Deleted) { Fired::Deleted } else { Fired::LookAgain })
     }
 }
 
 impl Drop for Trigger {
     fn drop(&mut self) {
-        if let Some((event, removal)) = &mut self.0 {
+        if let Some((event, removal)) = &mut self.armed {
             event.close();
             if event.try_recv().is_err() {
                 removal.request();

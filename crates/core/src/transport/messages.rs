@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use crate::types::{Acl, CreateMode, Node, Outcome, Stat};
+use crate::types::{Acl, AuthId, CreateMode, Node, Outcome, Stat};
 
 /// Tells one watch of a connection from its others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,6 +22,10 @@ pub enum Request {
     Children(String, Option<WatchId>),
     /// A node's ACL: [`Response::Acl`].
     GetAcl(String),
+    /// How many nodes lie below one: [`Response::Count`].
+    CountDescendants(String),
+    /// Whom the server takes the connection for: [`Response::Identities`].
+    WhoAmI,
     /// The same read of one or more paths: [`Response::Reads`].
     MultiRead(Read, Vec<String>),
     /// The paths of the session's ephemeral nodes: [`Response::Names`].
@@ -84,6 +88,10 @@ pub enum Response {
     Names(Vec<String>),
     /// A node's ACL and stat.
     Acl(Node<Vec<Acl>>),
+    /// A number of nodes.
+    Count(usize),
+    /// Each with a user's name for its id.
+    Identities(Vec<AuthId>),
     /// An answer for each path of a multi-read.
     Reads(Vec<Result<Response, ErrorCode>>),
     /// The new node's path, and from ZooKeeper 3.5 its stat.
@@ -175,14 +183,14 @@ impl Request {
                 Self::Get(path, _) | Self::Exists(path, _) | Self::Children(path, _) => {
                     5 + path.len()
                 }
-                Self::GetAcl(path) => 4 + path.len(),
+                Self::GetAcl(path) | Self::CountDescendants(path) => 4 + path.len(),
                 Self::MultiRead(_, paths) => steps(paths.iter().map(|path| 5 + path.len())),
                 Self::Ephemerals | Self::Sync => 5,
                 Self::AddWatch { path, .. } => 8 + path.len(),
                 Self::Write(write) => write.size(),
                 Self::SetAcl(path, acl, _) => 8 + path.len() + acl_size(acl),
                 Self::Multi(writes) => steps(writes.iter().map(Write::size)),
-                Self::CloseSession => 0,
+                Self::CloseSession | Self::WhoAmI => 0,
             }
     }
 
@@ -202,6 +210,15 @@ impl Request {
             Self::Multi(writes) => writes,
             _ => &[],
         }
+    }
+
+    /// The entries of each ACL that it would store.
+    pub(crate) fn acls(&self) -> impl Iterator<Item = &Acl> {
+        let created = self.writes().iter().flat_map(|write| match write {
+            Write::Create { acl, .. } => &acl[..],
+            _ => &[],
+        });
+        created.chain(if let Self::SetAcl(_, acl, _) = self { &acl[..] } else { &[] })
     }
 
     /// The size of a [`Multi`](Self::Multi) with these steps.
@@ -241,7 +258,7 @@ impl Response {
     pub fn size(&self) -> usize {
         REPLY_HEADER
             + match self {
-                Self::Done => 0,
+                Self::Done | Self::Count(_) | Self::Identities(_) => 0,
                 Self::Node(node) => STAT + node.value.len(),
                 Self::Stat(_) => STAT,
                 Self::Names(names) => names.iter().map(|name| 4 + name.len()).sum(),

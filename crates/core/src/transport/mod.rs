@@ -168,13 +168,13 @@ pub enum ConnectError {
 pub struct Diagnosis {
     /// The cause, in words.
     pub cause: String,
-    /// Whether one side objected to the other's certificate, which trying again will not mend.
-    pub is_tls_objection: bool,
+    /// Whether one side objected to the other's certificate or credentials, which only new ones can mend.
+    pub is_objection: bool,
 }
 
 impl From<&str> for Diagnosis {
     fn from(cause: &str) -> Self {
-        Self { cause: cause.to_owned(), is_tls_objection: false }
+        Self { cause: cause.to_owned(), is_objection: false }
     }
 }
 

@@ -28,7 +28,8 @@ pub(crate) struct Tcp {
     /// What the last lookup gave, for each name that the client library connects by.
     pub(crate) addresses: Mutex<HashMap<String, Vec<IpAddr>>>,
     #[cfg(feature = "tls")]
-    pub(crate) tls: Option<super::Tls>,
+    /// With how long its provider may take.
+    pub(crate) tls: Option<(crate::types::Source<super::Tls>, Duration)>,
 }
 
 impl Tcp {
@@ -39,6 +40,20 @@ impl Tcp {
             Some(address) => vec![address],
             None => lock(&self.addresses).get(&endpoint.host.name).cloned().unwrap_or_default(),
         }
+    }
+
+    /// The certificates for the next connection, or why there are none.
+    #[cfg(feature = "tls")]
+    pub(super) async fn current_tls(&self) -> Result<Option<super::Tls>, String> {
+        let Some((source, limit)) = &self.tls else { return Ok(None) };
+        let reading = async {
+            let tls = source.get().await.map_err(|cause| format!("its provider {cause}"))?;
+            tls.read_again().await
+        };
+        let read = timeout(*limit, reading).await;
+        let read =
+            read.unwrap_or_else(|_| Err("its files or its provider have not answered".to_owned()));
+        read.map(Some).map_err(|cause| format!("TLS: {cause}"))
     }
 
     fn hung_up(&self) -> Diagnosis {
@@ -115,6 +130,11 @@ impl Transport for Tcp {
 
     fn diagnose<'a>(&'a self, endpoint: &'a Endpoint) -> BoxFuture<'a, Diagnosis> {
         async move {
+            #[cfg(feature = "tls")]
+            let tls = match self.current_tls().await {
+                Ok(tls) => tls,
+                Err(cause) => return cause.as_str().into(),
+            };
             let Endpoint { host, address } = endpoint;
             let name = address.map_or_else(|| host.name.clone(), |address| address.to_string());
             let began = self.now();
@@ -142,13 +162,12 @@ impl Transport for Tcp {
                     .into()
             };
             #[cfg(feature = "tls")]
-            if let Some(tls) = &self.tls {
+            if let Some(tls) = &tls {
                 let lapse = tls.lapse().map(|lapse| format!("{lapse}; ")).unwrap_or_default();
                 return match tls.objection(&host.name, stream).await {
-                    Some(objection) => Diagnosis {
-                        cause: format!("TLS: {lapse}{objection}"),
-                        is_tls_objection: true,
-                    },
+                    Some(objection) => {
+                        Diagnosis { cause: format!("TLS: {lapse}{objection}"), is_objection: true }
+                    }
                     None => no_session(&format!("{lapse}is it a TLS port, and does it trust us?")),
                 };
             }

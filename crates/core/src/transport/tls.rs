@@ -1,5 +1,6 @@
 //! The certificates for TLS, and a handshake of our own that finds out why one was refused.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -24,15 +25,15 @@ const LATE_OBJECTION: Duration = Duration::from_secs(1);
 /// authority's. The error says how to make one that works.
 ///
 /// ```no_run
-/// use std::fs::read_to_string;
 /// use zk_recipes_core::{Client, Tls};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let tls = Tls::trusting(&read_to_string("ca.pem")?)?
-///     .with_identity(&read_to_string("client.pem")?, &read_to_string("client.key")?)?;
+/// let tls = Tls::trusting_file("ca.pem")?.with_identity_files("client.pem", "client.key")?;
 /// let client = Client::builder().hosts("zk1.example.com:2281").tls(tls).connect().await?;
 /// # Ok(()) }
 /// ```
+///
+/// Files are read again for each connection, so a certificate that is renewed on disk needs no restart.
 ///
 /// It uses the process's default rustls provider. If the application has installed none by the first
 /// connection, `aws-lc-rs` is installed then, because the client library can take no other.
@@ -41,6 +42,9 @@ pub struct Tls {
     /// PEM text.
     pub(super) authorities: String,
     pub(super) identity: Option<Identity>,
+    authorities_file: Option<PathBuf>,
+    /// The chain and the key.
+    identity_files: Option<[PathBuf; 2]>,
 }
 
 /// A client's certificate chain and its key, as PEM text.
@@ -57,8 +61,20 @@ impl Tls {
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput) if it holds no usable certificate.
     pub fn trusting(authorities: &str) -> Result<Self> {
-        let tls = Self { authorities: without_mark(authorities), identity: None };
+        let (authorities_file, identity_files) = (None, None);
+        let tls = Self {
+            authorities: without_mark(authorities),
+            identity: None,
+            authorities_file,
+            identity_files,
+        };
         tls.checked("read the TLS authorities")
+    }
+
+    /// Like [`trusting`](Self::trusting), from a file that is read now and for each connection.
+    pub fn trusting_file(authorities: impl Into<PathBuf>) -> Result<Self> {
+        let file = authorities.into();
+        Self::trusting(&read(&file)?).map(|tls| Self { authorities_file: Some(file), ..tls })
     }
 
     /// Shows this certificate chain to servers. Both arguments are PEM text.
@@ -68,7 +84,38 @@ impl Tls {
     /// [`InvalidInput`](ErrorKind::InvalidInput) if either is unusable, or they do not match.
     pub fn with_identity(self, chain: &str, key: &str) -> Result<Self> {
         let identity = Identity { chain: without_mark(chain), key: without_mark(key) };
-        Self { identity: Some(identity), ..self }.checked("read the TLS identity")
+        Self { identity: Some(identity), identity_files: None, ..self }
+            .checked("read the TLS identity")
+    }
+
+    /// Like [`with_identity`](Self::with_identity), from files that are read now and for each connection.
+    pub fn with_identity_files(
+        self,
+        chain: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Result<Self> {
+        let [chain, key] = [chain.into(), key.into()];
+        let tls = self.with_identity(&read(&chain)?, &read(&key)?)?;
+        Ok(Self { identity_files: Some([chain, key]), ..tls })
+    }
+
+    /// The same, with what its files hold now.
+    pub(super) async fn read_again(self) -> Result<Self, String> {
+        if self.authorities_file.is_none() && self.identity_files.is_none() {
+            return Ok(self);
+        }
+        let read = move || {
+            let tls = match &self.authorities_file {
+                Some(file) => Self { identity: self.identity, ..Self::trusting_file(file)? },
+                None => self.clone(),
+            };
+            match self.identity_files {
+                Some([chain, key]) => tls.with_identity_files(chain, key),
+                None => Ok(tls),
+            }
+        };
+        let read = tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())?;
+        read.map_err(|error| format!("cannot {error}"))
     }
 
     pub(crate) fn has_identity(&self) -> bool {
@@ -117,6 +164,13 @@ impl Tls {
         let error: &rustls::Error = error.get_ref()?.downcast_ref()?;
         Some(certificate::explain_servers(error, host).unwrap_or_else(|| error.to_string()))
     }
+}
+
+fn read(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file).map_err(|error| {
+        let cause = format!("{}: {error}", file.display());
+        Error::new(ErrorKind::InvalidInput, "read a TLS file", "").because(cause).with_source(error)
+    })
 }
 
 fn without_mark(pem: &str) -> String {

@@ -243,6 +243,11 @@ impl Error {
         self
     }
 
+    /// The cause in words, or else the kind.
+    pub(crate) fn in_words(&self) -> String {
+        self.0.cause.clone().unwrap_or_else(|| self.kind().to_string())
+    }
+
     pub(crate) fn problem(&self) -> String {
         match &self.0.cause {
             Some(cause) => format!("{}: {cause}", self.kind()),

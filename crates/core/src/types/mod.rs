@@ -4,6 +4,7 @@
 mod acl;
 pub(crate) mod codec;
 mod credentials;
+pub(crate) mod duration;
 mod error;
 #[cfg(feature = "gzip")]
 pub(crate) mod gzip;
@@ -11,6 +12,7 @@ pub(crate) mod hosts;
 mod node;
 pub mod path;
 mod retry;
+mod source;
 mod state;
 mod updates;
 
@@ -20,12 +22,14 @@ pub use self::codec::Json;
 pub use self::codec::{CodecError, Decode, Encode};
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Mechanism;
+pub use self::duration::parse_duration;
 pub use self::error::{Error, ErrorKind, Result, run_again, unless};
 #[cfg(feature = "gzip")]
 pub use self::gzip::{Gzip, LimitedGzip};
 pub use self::node::{CreateMode, Node, Outcome, Stat, Unexpanded, WatchEvent};
 pub(crate) use self::retry::Delays;
 pub use self::retry::RetryPolicy;
+pub(crate) use self::source::Source;
 pub use self::state::{ConnectionState, Health, LossReason, SessionId};
 pub use self::updates::Updates;
 

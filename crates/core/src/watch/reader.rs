@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 
 use super::queue::Queue;
 use super::task::Message;
 use crate::client::{Client, read_all};
-use crate::session::{Fault, Priority};
+use crate::session::{Connection, Fault, Priority};
 use crate::transport::{Instant, Read, Response};
 use crate::types::{Error, ErrorKind, Node, Result, Stat};
+
+const IN_FLIGHT: usize = 256;
 
 /// Reads many nodes at once on the connection of a [`Watch`](super::Watch), so that each later change
 /// comes as an event, and so that no lock's heartbeat waits behind them.
@@ -60,6 +63,35 @@ impl Reader {
         self.read("list", Read::Children, paths, each).await
     }
 
+    /// Calls `each` with every path and whether it has a node. That takes a request for each, and reads no data.
+    pub async fn exists_many(
+        &self,
+        paths: Vec<String>,
+        mut each: impl FnMut(String, bool),
+    ) -> Result<()> {
+        let connection = &self.connection("exists")?;
+        let look = |path: String| async move {
+            (connection.exists(&self.client.absolute(&path)).await, path)
+        };
+        let mut answers = stream::iter(paths).map(look).buffered(IN_FLIGHT);
+        while let Some((answer, path)) = answers.next().await {
+            let stat = match answer {
+                Ok(stat) => stat,
+                // Only a node that exists has an ACL.
+                Err(Fault::Refused(_)) => Some(Stat::default()),
+                Err(_) => {
+                    // The server may only have throttled it, and the caller waits for a new connection.
+                    connection.hang_up();
+                    return Err(unavailable("exists"));
+                }
+            };
+            stat.iter().for_each(|stat| self.note_seen(&path, stat));
+            self.client.watch_session().note_delivery();
+            each(path, stat.is_some());
+        }
+        Ok(())
+    }
+
     /// Waits until the watch is live, and has queued the events of all writes made before this call.
     ///
     /// # Errors
@@ -69,8 +101,9 @@ impl Reader {
     pub async fn catch_up(&self) -> Result<()> {
         let status = self.client.watch_session().status();
         loop {
-            let connection =
-                status.connection(None).await.map_err(|error| error.during("catch up", ""))?;
+            let found = self.client.while_open(status.connection(None)).await;
+            let found = found.unwrap_or_else(|| Err(self.why_stopped()));
+            let connection = found.map_err(|error| error.during("catch up", ""))?;
             match connection.empty_write(Priority::Normal).await {
                 Ok(()) => {}
                 Err(Fault::Refused(error)) => return Err(error.during("catch up", "")),
@@ -90,8 +123,9 @@ impl Reader {
         Ok(flushed.await.is_ok())
     }
 
-    /// Tells one-shot watches of a node that was read some other way, so that they report its end.
-    pub(super) fn note_seen(&self, path: &str, stat: &Stat) {
+    /// Tells one-shot watches of a node that was seen some other way, so that they report its end.
+    #[doc(hidden)]
+    pub fn note_seen(&self, path: &str, stat: &Stat) {
         let connection = self.client.watch_session().status().connection_now(None);
         if connection.is_some_and(|it| it.is_ok_and(|it| !it.has_persistent_watches())) {
             let path = self.client.config().absolute(path);
@@ -128,15 +162,7 @@ impl Reader {
         mut each: impl FnMut(String, Result<Response>),
     ) -> Result<()> {
         let (config, session) = (self.client.config(), self.client.watch_session());
-        let unavailable = || {
-            Error::new(ErrorKind::Unavailable, operation, "")
-                .because("the connection for watches is down")
-        };
-        let connection = session
-            .status()
-            .connection_now(None)
-            .ok_or_else(unavailable)?
-            .map_err(|error| error.during(operation, ""))?;
+        let connection = self.connection(operation)?;
         if !config.namespace.is_empty() {
             paths.iter_mut().for_each(|path| *path = config.absolute(path));
         }
@@ -152,6 +178,15 @@ impl Reader {
             session.note_delivery();
             each(path, reply);
         };
-        read_all(config, &connection, read, paths, each).await.map_err(|_| unavailable())
+        read_all(config, &connection, read, paths, each).await.map_err(|_| unavailable(operation))
     }
+
+    fn connection(&self, operation: &'static str) -> Result<Connection> {
+        let found = self.client.watch_session().status().connection_now(None);
+        found.ok_or_else(|| unavailable(operation))?.map_err(|error| error.during(operation, ""))
+    }
+}
+
+fn unavailable(operation: &'static str) -> Error {
+    Error::new(ErrorKind::Unavailable, operation, "").because("the connection for watches is down")
 }

@@ -50,8 +50,8 @@ impl<S: Scope> Subtree<S> {
     /// ```
     ///
     /// It reads them all, and then again those that have changed, until none has. That takes a pause in the subtree's
-    /// writes of about a round trip, or a few before ZooKeeper 3.6. No watch reports a new ACL, or a new child of a node at
-    /// the [last level](Self::max_depth), so those may be from earlier in the call.
+    /// writes of about a round trip, or a few before ZooKeeper 3.6. No watch reports a new ACL, a new child of a node at
+    /// the [last level](Self::max_depth), or on recent servers a node that may not be read, so such a change during the call can be missed.
     ///
     /// # Errors
     ///
@@ -146,9 +146,19 @@ impl<'a, S: Scope> Changes<'a, S> {
     /// Gives `false` if the connection has ended.
     async fn flush(&self) -> Result<bool> {
         let limit = self.client.config().settings.connection_timeout;
-        let flushed = self.client.runtime().timeout(limit, self.watch.reader.flush()).await;
-        let late = || Error::new(ErrorKind::Unavailable, "", "").because("it cannot be watched");
-        flushed.unwrap_or_else(|| Err(late())).map_err(|error| error.during(OPERATION, self.root))
+        loop {
+            if let Some(flushed) =
+                self.client.runtime().timeout(limit, self.watch.reader.flush()).await
+            {
+                return flushed.map_err(|error| error.during(OPERATION, self.root));
+            }
+            // One-shot watches take long to set on a large tree.
+            let connection = self.client.watch_session().status().connection_now(None);
+            if !matches!(connection, Some(Ok(it)) if !it.has_persistent_watches()) {
+                return Err(Error::new(ErrorKind::Unavailable, OPERATION, self.root)
+                    .because("it cannot be watched"));
+            }
+        }
     }
 
     /// Gives `false` if some may have been lost.

@@ -33,7 +33,11 @@ pub(super) struct WatchTask {
 }
 
 impl WatchTask {
-    pub(super) async fn run(self, mut messages: mpsc::UnboundedReceiver<Message>) {
+    pub(super) async fn run(self, messages: mpsc::UnboundedReceiver<Message>) {
+        self.client.while_open(self.follow_each_connection(messages)).await;
+    }
+
+    async fn follow_each_connection(&self, mut messages: mpsc::UnboundedReceiver<Message>) {
         let mut has_warned = false;
         while let Ok(connection) = self.client.watch_session().status().connection(None).await {
             let Err(fault) = self.follow(&connection, &mut messages).await;

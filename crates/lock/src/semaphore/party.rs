@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, WeakShared};
-use zk_recipes_core::Result;
 use zk_recipes_core::internal::{Local, lock};
 use zk_recipes_core::recipe::{OwnedNode, Session};
+use zk_recipes_core::{Client, Result};
 
 use crate::blockers::Blockers;
 use crate::line::Line;
@@ -28,6 +28,8 @@ struct Party {
     /// Callers up to this ticket had asked before it began.
     last_ticket: u64,
     members: usize,
+    /// The view that its node belongs to.
+    client: Client,
     order: Order,
 }
 
@@ -58,18 +60,27 @@ impl Member {
         turn: Turn,
         limit: Option<usize>,
     ) -> Option<Self> {
-        let _newest: Local<Mutex<Option<Party>>> = session.local(&gate.path);
+        let _newest: Local<Mutex<Option<Party>>> = session.local_at(&gate.path);
         let mut newest = lock(&_newest);
         // Tickets start again with a first caller, so those of an older party say nothing about it.
         let (open, limit) = (newest.take(), limit.filter(|_| !turn.is_first())?);
-        let (party, entering) = match open.and_then(|party| party.admit(turn)) {
+        let (party, entering) = match open
+            .filter(|party| party.client == gate.client)
+            .and_then(|party| party.admit(turn))
+        {
             Some(joined) => joined,
             None if turn.asked_before - turn.ticket < limit as u64 => return None,
             None => {
                 let entering = enter(session.clone(), gate.clone()).boxed().shared();
                 let (last_ticket, order) = (turn.asked_before, Order::default());
                 (
-                    Party { entering: entering.downgrade()?, last_ticket, members: 1, order },
+                    Party {
+                        entering: entering.downgrade()?,
+                        last_ticket,
+                        members: 1,
+                        client: gate.client.clone(),
+                        order,
+                    },
                     entering,
                 )
             }

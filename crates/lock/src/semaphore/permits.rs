@@ -86,7 +86,8 @@ impl Request for Permits {
     }
 
     fn can_take_over(&self, other: &Self) -> bool {
-        (self.count, &self.pool.limit) == (other.count, &other.pool.limit)
+        self.pool.gate.client == other.pool.gate.client
+            && (self.count, &self.pool.limit) == (other.count, &other.pool.limit)
     }
 
     async fn attempt(self, session: Session, turn: Turn) -> Result<Won> {

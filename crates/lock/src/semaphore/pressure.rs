@@ -25,7 +25,7 @@ pub(super) struct LastWait(Local<Mutex<Pressure>>);
 
 impl LastWait {
     pub(super) fn new(session: &Session, path: &str) -> Self {
-        Self(session.local(path))
+        Self(session.local_at(path))
     }
 
     pub(super) fn read(&self) -> Pressure {

@@ -1,7 +1,7 @@
 //! Answers a read from one server's tree, as ZooKeeper's `FinalRequestProcessor` does.
 
 use zk_recipes_core::transport::{ErrorCode, Read, Request, Response};
-use zk_recipes_core::{AuthId, Node, Permission};
+use zk_recipes_core::{AuthId, Node, Permission, path};
 
 use super::acl;
 use super::tree::Tree;
@@ -40,6 +40,22 @@ impl Reader<'_> {
                     entry.acl.iter().map(acl::without_hash).collect()
                 };
                 Ok(Response::Acl(Node { value, stat: entry.stat() }))
+            }
+            Request::CountDescendants(path) => {
+                acl::check(&self.tree.entry(path)?.acl, Permission::READ, self.identities)?;
+                let (mut unlisted, mut count) = (vec![path.clone()], 0);
+                while let Some(parent) = unlisted.pop() {
+                    let names = self.tree.entry(&parent)?.names();
+                    count += names.len();
+                    unlisted.extend(names.iter().map(|name| path::join(&parent, name)));
+                }
+                Ok(Response::Count(count))
+            }
+            Request::WhoAmI => {
+                let user = |id: &AuthId| {
+                    AuthId::new(id.scheme(), id.id().split(':').next().unwrap_or_default())
+                };
+                Ok(Response::Identities(self.identities.iter().map(user).collect()))
             }
             Request::Ephemerals => {
                 let session = self.tree.data.sessions.get(&self.session);

@@ -92,7 +92,8 @@ impl Holds {
             until,
             is_lost: false,
         };
-        let (nodes, hold) = (hold.nodes().map(str::to_owned).collect(), hold.clone());
+        let on_server = |node| hold.session().client().absolute(node).into_owned();
+        let (nodes, hold) = (hold.nodes().map(on_server).collect(), hold.clone());
         let open = open.entry(claim.resource.clone()).or_default();
         forget_ended(open, excused)?;
         open.push(Open { sighting, session, nodes, state: Box::new(move || hold.state()) });

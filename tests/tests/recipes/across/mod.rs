@@ -1,9 +1,11 @@
 //! What several recipes must all do.
 
+mod blocking;
 mod java;
 mod leftovers;
 mod outage;
 mod overflow;
 mod paths;
 mod send;
+mod views;
 mod work;

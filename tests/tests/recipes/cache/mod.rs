@@ -262,3 +262,32 @@ async fn loading_absent_and_unusable_are_told_apart() -> Result<()> {
     assert_eq!(cache.revision(), revision, "nothing has changed");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_cache_of_names_reads_no_data_and_follows_through_an_outage() -> Result<()> {
+    let rig = Rig::new().await?;
+    for name in ["a", "b"] {
+        rig.admin.create(rig.at(name), vec![0; 500_000]).with_parents().await?;
+    }
+    let (client, proxy) = rig.proxied().await?;
+    let cache = zk_recipes::cache::ChildNamesCache::new(&client, &rig.path)?;
+    cache.ready().await?;
+    let revision = cache.revision();
+    rig.admin.set(rig.at("a"), vec![1; 500_000]).await?;
+    cache.catch_up().await?;
+    assert_eq!((cache.names(), cache.revision()), (vec!["a".into(), "b".into()], revision));
+
+    rig.admin.create(rig.at("c"), vec![0; 500_000]).await?;
+    rig.admin.delete(rig.at("a")).await?;
+    cache.catch_up().await?;
+    assert_eq!(cache.names(), ["b", "c"]);
+
+    proxy.cut();
+    rig.admin.delete(rig.at("b")).await?;
+    rig.admin.create(rig.at("d"), "").await?;
+    proxy.heal();
+    cache.catch_up().await?;
+    assert!(cache.names() == ["c", "d"] && cache.contains("d"));
+    assert!(proxy.bytes(zk_recipes_testkit::Direction::ToClient) < 100_000);
+    Ok(())
+}

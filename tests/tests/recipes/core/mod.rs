@@ -7,6 +7,7 @@ mod java;
 mod lost_replies;
 mod merging;
 mod nodes;
+mod options;
 mod slow_link;
 mod subtree;
 mod token;

@@ -235,3 +235,32 @@ async fn an_update_fails_with_the_callers_own_error_and_writes_nothing() -> Resu
     assert_eq!(rig.admin.get(&rig.at("n")).await?.stat.version, 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn each_of_many_creates_gives_its_own_stat_and_number() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = Client::connect(rig.server.connect_string() + &rig.path).await?;
+    let create = |size: usize| {
+        let create = client
+            .create("/a/b/7", vec![0; size])
+            .with_parents()
+            .mode(CreateMode::PersistentSequential);
+        if size.is_multiple_of(2) { create.protected() } else { create }.with_stat()
+    };
+    let all = futures_util::future::try_join_all((0..100).map(create)).await?;
+    for (size, made) in (0..).zip(&all) {
+        assert_eq!(
+            (made.stat.data_length, client.exists(&made.path).await?),
+            (size, Some(made.stat))
+        );
+        assert!(made.path.ends_with(&format!("7{:010}", made.sequence.unwrap())));
+    }
+    let again = client.create("/a", "x").or_set().with_stat().await?;
+    assert_eq!((again.sequence, again.stat.version), (None, 1));
+    assert_eq!(
+        [client.count_descendants("/").await?, client.count_descendants("/a/b").await?],
+        [102, 100]
+    );
+    assert_eq!(kind(client.count_descendants("/absent").await), ErrorKind::NoNode);
+    Ok(())
+}

@@ -1,5 +1,6 @@
 pub mod java;
 mod persistent_node;
+mod routing;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

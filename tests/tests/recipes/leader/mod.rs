@@ -1,4 +1,5 @@
 pub mod java;
+mod transfer;
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};

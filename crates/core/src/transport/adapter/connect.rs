@@ -30,7 +30,7 @@ pub(in crate::transport) async fn connect(
         Some(address) => SocketAddr::new(address, host.port).to_string(),
         None => host.to_string(),
     };
-    let (connector, scheme) = secure(tcp, connector(options)).map_err(connect_error)?;
+    let (connector, scheme) = secure(tcp, connector(options)).await?;
     let (address, catcher) = (format!("{scheme}://{address}"), TaskCatcher(Mutex::new(None)));
     let mut connecting = Box::pin(connector.connect(&address));
     #[cfg(unix)]
@@ -90,14 +90,19 @@ fn connector(options: ConnectOptions<'_>) -> zk::Connector {
 
 /// Adds TLS if it is wanted, and gives the scheme that the library's address needs.
 #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
-fn secure(tcp: &Tcp, connector: zk::Connector) -> Result<(zk::Connector, &'static str), zk::Error> {
+async fn secure(
+    tcp: &Tcp,
+    connector: zk::Connector,
+) -> Result<(zk::Connector, &'static str), ConnectError> {
     #[cfg(feature = "tls")]
-    if let Some(tls) = &tcp.tls {
+    if let Some(tls) = tcp.current_tls().await.or(Err(ConnectError::Failed))? {
         // The library takes the process's provider, and panics if two are compiled in and none is chosen.
         let _ = crate::transport::tls::provider().as_ref().clone().install_default();
-        let mut options = zk::TlsOptions::new().with_pem_ca(&tls.authorities)?;
+        let mut options =
+            zk::TlsOptions::new().with_pem_ca(&tls.authorities).map_err(connect_error)?;
         if let Some(identity) = &tls.identity {
-            options = options.with_pem_identity(&identity.chain, &identity.key)?;
+            options =
+                options.with_pem_identity(&identity.chain, &identity.key).map_err(connect_error)?;
         }
         return Ok((connector.with_tls(options), "tcp+tls"));
     }

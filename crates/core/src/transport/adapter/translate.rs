@@ -63,6 +63,14 @@ pub(super) fn send(client: Arc<zk::Client>, request: Request) -> BoxFuture<'stat
                 None,
             )
         }),
+        Request::CountDescendants(path) => {
+            call!((Response::Count(client.count_descendants_number(&path).await?), None))
+        }
+        Request::WhoAmI => call!({
+            let users = client.list_auth_users().await?;
+            let identity = |user: &zk::AuthUser| AuthId::new(user.scheme(), user.user());
+            (Response::Identities(users.iter().map(identity).collect()), None)
+        }),
         Request::MultiRead(read, paths) => call!((multi_read(&client, read, &paths).await?, None)),
         Request::Ephemerals => call!((Response::Names(client.list_ephemerals("/").await?), None)),
         Request::AddWatch { path, recursive, watch } => call!({

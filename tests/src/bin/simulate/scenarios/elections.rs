@@ -1,11 +1,13 @@
 //! The elections: the latch with its observer, the selector, and the active with its standbys.
 
+use std::future::pending;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::BoxFuture;
+use zk_recipes::ErrorKind;
 use zk_recipes::leader::{
-    ActiveStandby, Election, LeaderLatch, LeaderObserver, LeaderSelector, Term, WorkEnd,
+    ActiveStandby, Candidacy, Election, LeaderLatch, LeaderObserver, LeaderSelector, Term, WorkEnd,
 };
 
 use super::Scenario;
@@ -32,13 +34,43 @@ impl Latch {
                 worker.hold_until_lost(Claim::exclusive(Self::PATH, &term), &term).await?;
             }
         };
+        let transfers = async {
+            while !worker.run.is_healed() {
+                worker.run.pauses().await;
+                worker.check(Self::transfer(&worker, &candidacy).await);
+            }
+            pending().await
+        };
         tokio::select! {
             biased;
             failed = lead => return failed,
             () = worker.stay() => {}
+            () = transfers => {}
         }
         if one_in(2) {
             candidacy.resign().await?;
+        }
+        Ok(())
+    }
+
+    /// Asks for a transfer, as the leader or from outside.
+    async fn transfer(worker: &Worker, candidacy: &Candidacy) -> Result<()> {
+        let (id, hold) =
+            (format!("w{}", fastrand::usize(..4)), candidacy.term().as_deref().cloned());
+        let observer = LeaderObserver::new(&worker.client, Self::PATH);
+        let outcome = if hold.is_some() {
+            candidacy.transfer_to(&id).await
+        } else {
+            observer.transfer_to(&id).await
+        };
+        worker.note(format_args!("asks for {id} to lead: {outcome:?}"));
+        let is_held = hold.is_some_and(|hold| hold.is_held());
+        match outcome.as_ref().map_err(zk_recipes::Error::kind) {
+            Ok(()) => {
+                ensure!(!is_held || id == worker.name(), "it still leads after a transfer to {id}")
+            }
+            Err(ErrorKind::InvalidInput | ErrorKind::Conflict | ErrorKind::HoldLost) => {}
+            Err(_) => outcome?,
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ mod queues;
 mod shards;
 mod sick;
 mod snapshots;
+mod tenants;
 mod views;
 
 use std::future::ready;
@@ -93,6 +94,7 @@ const ALL: &[Entry] = &[
     Entry { name: "queue", create: queues::any_kind },
     Entry { name: "merging", create: |_| Arc::new(merging::Pipelines) },
     Entry { name: "snapshot", create: |_| Arc::new(snapshots::Bank) },
+    Entry { name: "tenants", create: |_| Arc::new(tenants::Tenants) },
 ];
 
 /// Those of the mode in which one worker is sick.

@@ -1,5 +1,7 @@
 //! Servers that require TLS or credentials.
 
+mod rotation;
+
 use std::time::Duration;
 
 use tokio_rustls::rustls::crypto::aws_lc_rs;
@@ -10,8 +12,8 @@ use zk_recipes::{
 };
 use zk_recipes_testkit::{Proxy, TestServer, eventually, unique_path};
 use zk_recipes_tests::{
-    Result, Rig, SHORT_SESSION, certificates, inner_argument, kind, openssl, rerun, soon,
-    tls_server,
+    Result, Rig, SHORT_SESSION, certificates, certify_between, inner_argument, kind, openssl,
+    rerun, soon, tls_server,
 };
 
 const PASSWORD: &str = "hunter2-secret";
@@ -285,16 +287,12 @@ async fn a_client_certificate_outside_its_dates_is_named() -> Result<()> {
     let read = |name: &str| std::fs::read_to_string(at(name));
     let server = tls_server(folder.path(), "need").await?;
     let hosts = format!("localhost:{}", server.secure_address().unwrap().port());
-    let config = "[ca]\ndefault_ca=it\n[it]\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\n\
-                  default_md=sha256\npolicy=names\nx509_extensions=leaf\n\
-                  [names]\ncommonName=supplied\n[leaf]\nbasicConstraints=CA:FALSE\n";
-    std::fs::write(at("config"), config)?;
-    openssl(folder.path(), "req -new -key me.key -subj /CN=me -out request")?;
     for (year, words) in [(2001, "has expired"), (2201, "is not valid yet")] {
-        std::fs::write(at("index"), "")?;
-        let dates = format!("-startdate {year}0101000000Z -enddate {year}0201000000Z");
-        let sign = "ca -batch -config config -cert ca.pem -keyfile ca.key -in request -out me.pem";
-        openssl(folder.path(), &format!("{sign} {dates}"))?;
+        certify_between(
+            folder.path(),
+            &format!("{year}0101000000Z"),
+            &format!("{year}0201000000Z"),
+        )?;
         let tls =
             Tls::trusting(&read("ca.pem")?)?.with_identity(&read("me.pem")?, &read("me.key")?)?;
         let (options, words) =
