@@ -48,4 +48,4 @@ need_peers() {
 }
 
 # Every feature but kerberos, which needs the system's Kerberos headers.
-FEATURES=zk-recipes/backoff,zk-recipes/barrier,zk-recipes/blocking,zk-recipes/counter,zk-recipes/gzip,zk-recipes/metrics,zk-recipes/queue,zk-recipes/sasl,zk-recipes/serde,zk-recipes/shard,zk-recipes/tls,zk-recipes/tower
+FEATURES=zk-recipes/backoff,zk-recipes/barrier,zk-recipes/blocking,zk-recipes/counter,zk-recipes/gzip,zk-recipes/metrics,zk-recipes/queue,zk-recipes/sasl,zk-recipes/schedule,zk-recipes/serde,zk-recipes/shard,zk-recipes/tls,zk-recipes/tower

@@ -78,16 +78,13 @@ async fn demo() -> Result<()> {
 }
 
 #[tokio::test]
-async fn singleton_job() -> Result<()> {
-    let hosts = shared_hosts().await?;
-    let mut first = Example::start(env!("CARGO_BIN_EXE_singleton_job"), &hosts)?;
-    first.until("report sent").await?;
-    let mut second = Example::start(env!("CARGO_BIN_EXE_singleton_job"), &hosts)?;
-    second.until("standing").await?;
+async fn scheduled_job() -> Result<()> {
+    let (hosts, program) = (shared_hosts().await?, env!("CARGO_BIN_EXE_scheduled_job"));
+    let mut first = Example::start(program, &hosts)?;
     let last = first.until("report begun").await?;
     let rest = first.terminate().await?;
-    assert!(rest.ends_with("report sent\nhanded over\n"));
-    // The second leads from the middle of the first's last tick.
+    assert!(rest.ends_with("report sent\nstopped\n"), "{rest}");
+    let mut second = Example::start(program, &hosts)?;
     let last = rest.lines().rfind(|line| line.contains("report begun")).unwrap_or(&last);
     let tick = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
     assert!(tick(&second.until("report begun").await?) > tick(last));

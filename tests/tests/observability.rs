@@ -11,6 +11,7 @@ use tracing::{Dispatch, Level};
 use zk_recipes::cache::{NodeCache, Status};
 use zk_recipes::leader::LeaderLatch;
 use zk_recipes::lock::Mutex;
+use zk_recipes::schedule::Schedule;
 use zk_recipes::{Client, ConnectionState, Credentials, ErrorKind};
 use zk_recipes_testkit::{Op, TestServer, eventually, unique_path};
 use zk_recipes_tests::{Result, Rig, kind, reconnected, soon};
@@ -181,6 +182,31 @@ async fn metrics_tell_of_faults_and_have_no_paths() -> Result<()> {
     assert!(
         seen.iter().any(|line| line.starts_with("zk_cache_stale_seconds"))
             && !seen.concat().contains('/')
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_jobs_last_success_stands_still_while_it_fails() -> Result<()> {
+    let recorder = DebuggingRecorder::new();
+    let _default = metrics::set_default_local_recorder(&recorder);
+    let sim = zk_recipes_sim::Simulation::start()?;
+    let job = Schedule::every(&sim.process("a").connect().await?, "/job", Duration::from_secs(60))?;
+    let mut outcomes = [Ok(())].into_iter();
+    let work = |_| std::future::ready(outcomes.next().unwrap_or(Err("no paper")));
+    job.run_until(tokio::time::sleep(Duration::from_secs(310)), work).await?;
+
+    let succeeded = job.status().await?.last_success.unwrap();
+    assert!(sim.wall_clock() > succeeded + Duration::from_secs(240));
+    let seconds = succeeded.duration_since(std::time::UNIX_EPOCH)?.as_millis() as f64 / 1000.0;
+    let all = recorder.snapshotter().snapshot().into_vec();
+    let mut seen = Vec::from_iter(
+        all.iter().filter(|it| it.0.key().name().starts_with("zk_schedule")).map(|it| &it.3),
+    );
+    seen.sort_by_key(|it| format!("{it:?}"));
+    assert_eq!(
+        seen,
+        [&DebugValue::Counter(1), &DebugValue::Counter(4), &DebugValue::Gauge(seconds.into())]
     );
     Ok(())
 }

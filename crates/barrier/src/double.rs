@@ -148,7 +148,7 @@ impl DoubleBarrier {
             let entered = self.enter_on(&session, &mut member, too_few).await;
             match unless(ErrorKind::SessionLost, entered)?.flatten() {
                 Some(began) => {
-                    member.has_entered = true;
+                    member.enter();
                     return Ok(Entered { member, began });
                 }
                 None => member.remove().await?,

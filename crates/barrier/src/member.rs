@@ -7,11 +7,12 @@
 //! that was held up between servers may even be applied after that, so the next member takes over the name of
 //! one that was dropped while it waited to enter.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use zk_recipes_core::Result;
 use zk_recipes_core::internal::{LONGEST_DELAY, Local, lock};
 use zk_recipes_core::recipe::{OwnedNode, Session, sleep, spawn};
@@ -29,6 +30,13 @@ struct Legacy {
     keeper: Option<AbortHandle>,
 }
 
+/// A node that no call is using. Its task drops it once its session ends, as that does when a view is closed.
+#[derive(Debug)]
+struct Idle {
+    node: Arc<Mutex<Option<OwnedNode>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
 /// Dropping it removes its node, on whichever session is live by then.
 #[derive(Debug)]
 pub(crate) struct Member {
@@ -37,7 +45,8 @@ pub(crate) struct Member {
     /// True from before its create is sent until the node is known to be gone.
     may_have_node: bool,
     node: Option<OwnedNode>,
-    pub(crate) has_entered: bool,
+    idle: Option<Idle>,
+    has_entered: bool,
     legacy: Local<Mutex<Legacy>>,
 }
 
@@ -56,6 +65,7 @@ impl Member {
             name,
             may_have_node: false,
             node: None,
+            idle: None,
             has_entered: false,
             legacy,
         }
@@ -72,14 +82,35 @@ impl Member {
         Ok(self.node.insert(node))
     }
 
+    /// Notes that it has been let in. Its node is idle from now until it leaves.
+    pub(crate) fn enter(&mut self) {
+        self.has_entered = true;
+        self.idle = self.node.take().map(|node| {
+            let (session, node) = (node.session().clone(), Arc::new(Mutex::new(Some(node))));
+            let shared = Arc::downgrade(&node);
+            let task = spawn(&self.round.client, async move {
+                session.ended().await;
+                drop(shared.upgrade().and_then(|node| lock(&node).take()));
+            });
+            Idle { node, _task: AbortOnDropHandle::new(task) }
+        });
+    }
+
+    fn node(&mut self) -> &mut Option<OwnedNode> {
+        if let Some(idle) = self.idle.take() {
+            self.node = lock(&idle.node).take();
+        }
+        &mut self.node
+    }
+
     /// Whether it has a node that was made before this zxid.
-    pub(crate) fn is_older_than(&self, zxid: i64) -> bool {
-        self.node.as_ref().is_some_and(|node| node.czxid() < zxid)
+    pub(crate) fn is_older_than(&mut self, zxid: i64) -> bool {
+        self.node().as_ref().is_some_and(|node| node.czxid() < zxid)
     }
 
     /// Whether its node is there. While its session lasts, its watch says so with no request.
     pub(crate) async fn is_present(&mut self) -> Result<bool> {
-        if let Some(node) = &mut self.node
+        if let Some(node) = self.node()
             && let Ok(is_present) = node.is_present().await
             && is_live(node.session())
         {
@@ -90,7 +121,7 @@ impl Member {
 
     /// Removes its node, if it has one, and waits until a server confirms that.
     pub(crate) async fn remove(&mut self) -> Result<()> {
-        if let Some(node) = self.node.take() {
+        if let Some(node) = self.node().take() {
             let session = node.session().clone();
             node.remove().await?;
             if is_live(&session) {
@@ -118,8 +149,14 @@ impl Drop for Member {
     fn drop(&mut self) {
         if self.may_have_node {
             let (round, name) = (self.round.clone(), std::mem::take(&mut self.name));
-            let member =
-                Self { round, name, node: self.node.take(), legacy: self.legacy.clone(), ..*self };
+            let member = Self {
+                round,
+                name,
+                node: self.node().take(),
+                idle: None,
+                legacy: self.legacy.clone(),
+                ..*self
+            };
             spawn(&self.round.client, Removal::new(member).run());
         }
     }

@@ -6,8 +6,10 @@ mod compare;
 mod costs;
 mod curator;
 mod ours;
+mod picks;
 mod process;
 mod report;
+mod schedules;
 mod shards;
 mod trees;
 mod workloads;
@@ -53,6 +55,10 @@ enum Section {
     Zkr,
     /// Joins and leaves in a fleet that shares shards, beside kazoo
     Shards,
+    /// How soon scheduled jobs start, and their requests
+    Schedules,
+    /// Each way to pick a service's instance
+    Picks,
     /// What a queue's item costs at a short backlog and a long one
     Backlog,
     /// The requests that one turn at a lock takes
@@ -111,6 +117,8 @@ async fn measure(
         Section::Trees => trees::run(bed, table).await?,
         Section::Zkr => zkr::run(bed, table).await?,
         Section::Shards => shards::run(bed, table).await?,
+        Section::Schedules => schedules::run(bed, table).await?,
+        Section::Picks => picks::run(bed, table).await?,
         Section::Backlog => costs::backlog(bed, table).await?,
         Section::Requests => costs::requests(bed, table).await?,
         Section::Leases => costs::leases(bed, table).await?,

@@ -178,7 +178,8 @@ impl<T: Value> PathChildrenCache<T> {
 /// ```
 ///
 /// Its [entries](Entry) have neither a value nor a stat, and are only ever added and removed. It keeps the promises of
-/// [every cache](crate#what-every-cache-promises).
+/// [every cache](crate#what-every-cache-promises). Recent servers send no events for a child that the client may not read, so the name
+/// of such a one comes and goes [only with the audit](crate#changes-that-an-acl-hides).
 #[derive(Clone, Debug)]
 pub struct ChildNamesCache(Cache);
 

@@ -61,6 +61,8 @@ pub enum Command {
     Lock(Lock),
     /// Run a command whenever this process is the leader
     Elect(Elect),
+    /// Run a command at set times, on one of the machines that run this
+    Cron(Cron),
     #[command(flatten)]
     Query(Query),
     /// Restore what export wrote, under any path
@@ -122,8 +124,56 @@ pub struct Elect {
     pub command: Vec<OsString>,
 }
 
+#[derive(clap::Args)]
+pub struct Cron {
+    /// The job's path
+    #[arg(value_parser = path)]
+    pub path: String,
+    /// Five fields as in crontab, or six that start with seconds, in quotes
+    #[arg(value_name = "EXPR")]
+    pub expression: String,
+    /// The time zone, such as Europe/Berlin
+    #[arg(long, default_value = "UTC")]
+    pub zone: String,
+    /// How many missed ticks to run
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub catch_up: usize,
+    /// How often to start a tick whose command fails or is cut short
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub tries: u32,
+    /// The command, which gets ZK_FENCING_TOKEN and ZK_DUE
+    #[arg(last = true, required = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum Jobs {
+    /// Show the scheduled jobs in a subtree, or the last runs of one
+    Schedules {
+        #[arg(value_parser = path, default_value = "/")]
+        path: String,
+    },
+    /// Keep a scheduled job's ticks from beginning
+    Pause {
+        #[arg(value_parser = path)]
+        path: String,
+    },
+    /// End a scheduled job's pause
+    Resume {
+        #[arg(value_parser = path)]
+        path: String,
+    },
+    /// Ask for one more run of a scheduled job
+    RunNow {
+        #[arg(value_parser = path)]
+        path: String,
+    },
+}
+
 #[derive(Subcommand)]
 pub enum Query {
+    #[command(flatten)]
+    Jobs(Jobs),
     #[command(flatten)]
     Inspect(Inspect),
     #[command(flatten)]

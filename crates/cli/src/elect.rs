@@ -1,7 +1,6 @@
 //! `zkr elect`: stands in an election, and runs a command during each term that it wins.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use zk_recipes::leader::LeaderLatch;
@@ -9,12 +8,9 @@ use zk_recipes::{Client, ClientBuilder};
 
 use crate::args::Elect;
 use crate::connect;
-use crate::job::{Ending, Job, STOPPED};
+use crate::job::{Ending, Job, STOP_GRACE, STOPPED};
 use crate::signals::{Signals, asks_to_stop};
 use crate::stderr::complain;
-
-/// How long the command has to end after a signal to stop.
-const STOP_GRACE: Duration = Duration::from_secs(10);
 
 pub async fn run(builder: ClientBuilder, options: Elect) -> Result<ExitCode> {
     let client = builder.connect().await?;
@@ -37,10 +33,11 @@ async fn stand(client: &Client, options: &Elect) -> Result<ExitCode> {
         let job = Job {
             command: &options.command,
             token: Some(term.fencing_token()),
+            due: None,
             stop_grace: Some(STOP_GRACE),
         };
         match job.run(&term, &mut signals).await? {
-            Ending::Exited(code) => return Ok(code),
+            Ending::Exited(code) => return Ok(code.into()),
             Ending::Cancelled => return Ok(ExitCode::SUCCESS),
             Ending::Lost(None) => {
                 complain(format_args!("lost the lead of {}; {STOPPED}", options.path))

@@ -5,8 +5,8 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
-use std::time::Duration;
+use std::process::ExitStatus;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use anyhow::{Context, Result, anyhow};
@@ -27,6 +27,9 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often processes that should end are looked at.
 const POLL: Duration = Duration::from_millis(5);
 
+/// How long the command of `elect` or `cron` has to end after a signal to stop.
+pub const STOP_GRACE: Duration = Duration::from_secs(10);
+
 /// What can be said once a job has ended with no [`Survivors`].
 pub const STOPPED: &str = if cfg!(target_os = "linux") {
     "the command was stopped"
@@ -37,12 +40,13 @@ pub const STOPPED: &str = if cfg!(target_os = "linux") {
 pub struct Job<'a> {
     pub command: &'a [OsString],
     pub token: Option<FencingToken>,
+    pub due: Option<SystemTime>,
     /// If set, a signal to stop ends the job for good, within this time.
     pub stop_grace: Option<Duration>,
 }
 
 pub enum Ending {
-    Exited(ExitCode),
+    Exited(u8),
     /// A signal to stop has ended a job that has a `stop_grace`.
     Cancelled,
     /// The hold was lost, and the command was stopped unless there are survivors.
@@ -94,7 +98,11 @@ impl Job<'_> {
                 () = sleep(margin / 4) => {}
             }
         }
-        let command = Supervised::start(self.command, self.token, || time_to_kill(hold, margin))
+        let variables = [
+            ("ZK_FENCING_TOKEN", self.token.map(|token| token.to_string())),
+            ("ZK_DUE", self.due.map(crate::schedules::shown)),
+        ];
+        let command = Supervised::start(self.command, &variables, || time_to_kill(hold, margin))
             .context("cannot start the watchdog")?;
         let mut run = Run { command, hold, margin, signals, was_asked_to_stop: false };
         let cause = run.wait(self.stop_grace).await;
@@ -110,7 +118,7 @@ impl Job<'_> {
             (Cause::NotStarted(error), None) => {
                 complain(format_args!("cannot run {}: {error}", self.command[0].display()));
                 let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                Ok(Ending::Exited(code.into()))
+                Ok(Ending::Exited(code))
             }
             (Cause::Exited(status), None) if !is_cancelled => Ok(Ending::Exited(code(status))),
             (Cause::Lost, None) if !is_cancelled => Ok(Ending::Lost(None)),
@@ -212,7 +220,7 @@ fn time_to_kill<K>(hold: &Hold<K>, margin: Duration) -> Duration {
     hold.lease_remaining().saturating_sub(margin / 4)
 }
 
-fn code(status: ExitStatus) -> ExitCode {
+fn code(status: ExitStatus) -> u8 {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
 }

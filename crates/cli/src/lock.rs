@@ -27,7 +27,7 @@ enum Taken {
 pub async fn run(builder: ClientBuilder, options: Lock) -> Result<ExitCode> {
     let (mut signals, mut client) = (Signals::listen()?, None);
     let outcome = tokio::select! {
-        signal = signals.next() => Ok(exit_code(signal)),
+        signal = signals.next() => Ok(exit_code(signal).into()),
         taken = take(builder, &options, &mut client) => match taken {
             Ok(Taken::Exclusive(guard)) => hold(Some(guard.fencing_token()), guard, &options, &mut signals).await,
             Ok(Taken::Shared(guard)) => hold(None, guard, &options, &mut signals).await,
@@ -79,7 +79,7 @@ async fn hold<K>(
     options: &Lock,
     signals: &mut Signals,
 ) -> Result<ExitCode> {
-    let job = Job { command: &options.command, token, stop_grace: None };
+    let job = Job { command: &options.command, token, due: None, stop_grace: None };
     let stop_when_asked = async {
         if options.revocable && guard.revocation().await.is_ok() {
             complain(format_args!("asked to let go of {}; sending TERM", options.path));
@@ -93,7 +93,7 @@ async fn hold<K>(
         never = stop_when_asked => never,
     };
     Ok(match ending {
-        Ending::Exited(code) => code,
+        Ending::Exited(code) => code.into(),
         Ending::Cancelled => ExitCode::SUCCESS,
         Ending::Lost(survivors) => {
             let outcome = survivors.map_or(STOPPED.to_owned(), |survivors| {

@@ -6,6 +6,7 @@ mod acl;
 mod args;
 mod backup;
 mod connect;
+mod cron;
 mod elect;
 mod hints;
 mod holders;
@@ -20,6 +21,7 @@ mod nodes;
 mod output;
 mod process;
 mod remove;
+mod schedules;
 mod signals;
 mod stat;
 mod status;
@@ -36,7 +38,7 @@ use crate::args::{Args, Command, Nodes, Query};
 use crate::output::Output;
 use crate::process::watchdog;
 
-/// How long `lock` and `elect` wait at their exit for standard error, since TERM cannot end them then.
+/// How long `lock`, `elect` and `cron` wait at their exit for standard error, since TERM cannot end them then.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn main() -> ExitCode {
@@ -44,7 +46,8 @@ fn main() -> ExitCode {
         return watchdog::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let args = Args::parse();
-    let runs_a_job = matches!(args.command, Command::Lock(_) | Command::Elect(_));
+    let runs_a_job =
+        matches!(args.command, Command::Lock(_) | Command::Elect(_) | Command::Cron(_));
     let writer = stderr::Writer::start();
     let code = run(args).unwrap_or_else(|error| {
         stderr::complain(hints::explain(&error));
@@ -63,6 +66,7 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Command::Elect(options) => {
             return elect::run(connect::builder(&connection?)?, options).await;
         }
+        Command::Cron(options) => return cron::run(connect::builder(&connection?)?, options).await,
         Command::Status => return Ok(status::run(connection, output).await),
         Command::Manual(command) => manual::run(command),
         Command::Import(options) => backup::import(&connection?, &options, output).await,
@@ -74,6 +78,7 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 Query::Nodes(command) => {
                     nodes::run(&client, command, connection.max_request_size, output).await
                 }
+                Query::Jobs(command) => schedules::run(&client, command, output).await,
                 Query::Inspect(command) => inspect::run(&client, command, output).await,
             };
             connect::close(&client).await;

@@ -1,8 +1,7 @@
-//! Catches the signals that `lock` and `elect` pass on to their command, so that none of them ends
+//! Catches the signals that `lock`, `elect` and `cron` pass on to their command, so that none of them ends
 //! `zkr` while the command still runs.
 
 use std::io;
-use std::process::ExitCode;
 
 use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
@@ -38,6 +37,6 @@ pub fn asks_to_stop(signal: Signal) -> bool {
 }
 
 /// What a shell reports for a process that this signal ended.
-pub fn exit_code(signal: Signal) -> ExitCode {
-    (128 + signal as u8).into()
+pub fn exit_code(signal: Signal) -> u8 {
+    128 + signal as u8
 }

@@ -38,8 +38,8 @@ use tokio::time::Sleep;
 pub use crate::client::{AnySession, OneSession, Scope};
 use crate::client::{Client, NewNode, Parents};
 pub use crate::hold::{
-    HoldOptions, IfTaken, OwnedNode, Session, StepBack, WorkRunner, run_work, unless_unreachable,
-    until_acknowledged, until_removed, within,
+    HoldOptions, IfTaken, Lease, OwnedNode, Session, StepBack, WorkRunner, run_work,
+    unless_unreachable, until_acknowledged, until_removed, within,
 };
 pub use crate::session::{Fired, Problem, Standing, Trigger};
 pub use crate::transport::{Backoff, Instant};

@@ -45,8 +45,8 @@ use crate::transfer::{self, Requests};
 /// # On the server
 ///
 /// Each candidate is an ephemeral node `<path>/_c_<uuid>-latch-<number>` that holds its id, as with
-/// Curator's `LeaderLatch`. During a [transfer](Candidacy::transfer_to) there is also `<path>/zk-recipes-transfer`, which Java lists
-/// as its last participant.
+/// Curator's `LeaderLatch`. During a [transfer](Candidacy::transfer_to) there are also two nodes `<path>/zk-recipes-transfer*`, which Java lists
+/// as its last participants.
 #[derive(Clone, Debug)]
 #[must_use = "it does nothing until it joins"]
 pub struct LeaderLatch(Candidate);
@@ -191,7 +191,7 @@ impl Candidacy {
     }
 
     /// Makes the candidate with this `id` the next leader, for a planned switchover. This one's term ends at once, so finish its
-    /// work first. It stands again at the back, as do the candidates that were between the two.
+    /// work first. The candidates that were between the two stand again at the back. So does this one, once its [`Term`]s are dropped.
     ///
     /// ```
     /// # use zk_recipes_leader::{LeaderLatch, LeaderObserver};
@@ -214,7 +214,7 @@ impl Candidacy {
     ///
     /// With these the leader goes on:
     /// - `InvalidInput` if no [participant](crate::LeaderObserver::participants) has that id.
-    /// - `Timeout` if one in between has not made way within half a session timeout, as Java's never does.
+    /// - `Timeout` if one in between has not made way within half a session timeout, as Java's never does. Those that have made way stay at the back.
     ///
     /// `HoldLost` if it does not lead. `Conflict` if another transfer is under way, or the successor leaves. `OutcomeUnknown` in an outage.
     pub async fn transfer_to(&self, id: &str) -> Result<()> {

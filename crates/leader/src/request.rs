@@ -15,6 +15,11 @@ use zk_recipes_lock::Contender;
 /// The name of a request's node. It ends in no number and sorts last, so no client takes it for a leader.
 pub(crate) const NAME: &str = "zk-recipes-transfer";
 
+/// The name of the node that exists only while the request with this czxid does. It too ends in no number.
+pub(crate) fn witness_of(czxid: i64) -> String {
+    format!("{NAME}-{czxid}-open")
+}
+
 /// When the successor may start.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Haste {

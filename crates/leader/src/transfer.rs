@@ -5,6 +5,9 @@
 //! granted. Once they have gone, the leader accepts by writing to the request, and steps down. The asker withdraws by writing too,
 //! and both writes check version 0, so only one of them counts. No candidate's node is written to, which would blind a Java waiter.
 //!
+//! Every request has the same name and starts at version 0. So the leader's write also checks a *witness*, a second node of the
+//! asker's whose name has the request's czxid. Without that, a write that is sent again could accept a later request.
+//!
 //! Nobody is granted here. Candidates only leave the line, as they may at any time, so there are never two leaders.
 
 use std::convert::Infallible;
@@ -18,7 +21,7 @@ use zk_recipes_core::recipe::{Session, sleep, spawn, timeout, unless, until_ackn
 use zk_recipes_core::{Client, Error, ErrorKind, Hold, Result, Transaction, path};
 use zk_recipes_lock::Contender;
 
-use crate::request::{Haste, NAME, Request};
+use crate::request::{Haste, NAME, Request, witness_of};
 
 const OPERATION: &str = "transfer the lead of";
 /// A candidacy that is shorter than this never pays for a watch.
@@ -68,9 +71,21 @@ async fn ask_on(
         successor,
         if own.is_some() { Haste::AtOnce } else { Haste::AfterItsWork },
     );
-    let node = &path::join(election, NAME);
+    let has_left =
+        || fail(ErrorKind::Conflict, &format!("{id:?} or the leader has left meanwhile"));
+    // The candidates may have other credentials than the asker.
+    let Some(acl) = unless(ErrorKind::NoNode, client.get_acl(&leader.node).await)? else {
+        return has_left();
+    };
+    let (session, node) =
+        (client.with_acl(acl.value).session().await?, &path::join(election, NAME));
     let Some(claim) = session.try_claim(node, request.to_string()).await? else {
         return fail(ErrorKind::Conflict, "another transfer is under way");
+    };
+    let witness = session.claim(&path::join(election, &witness_of(claim.czxid())), "").await?;
+    let remove = async || {
+        witness.remove().await?;
+        claim.remove().await
     };
     let has_moved = |names: &[String]| {
         (!names.contains(&request.leader) || !names.contains(&request.successor)).then_some(())
@@ -85,7 +100,7 @@ async fn ask_on(
             .flatten()
             .is_some()
         {
-            claim.remove().await?;
+            remove().await?;
             return fail(
                 ErrorKind::Timeout,
                 &who_is_in_the_way(between, &line.contenders().await?),
@@ -97,10 +112,10 @@ async fn ask_on(
             );
         }
     }
-    claim.remove().await?;
+    remove().await?;
     match line.holder().await? {
         Some(leader) if leader.node == successor.node => Ok(()),
-        _ => fail(ErrorKind::Conflict, &format!("{id:?} or the leader has left meanwhile")),
+        _ => has_left(),
     }
 }
 
@@ -167,20 +182,22 @@ impl<'a> Requests<'a> {
                 None => changed.await,
                 // One that is withdrawn has no data, so this is the leader's own write, whose reply was lost.
                 Some((request, _, 1..)) => return request.haste,
-                Some((request, ..)) => tokio::select! {
+                Some((request, czxid, _)) => tokio::select! {
                     biased;
-                    Ok(()) = self.accept(&request, hold) => return request.haste,
+                    Ok(()) = self.accept(&request, witness_of(czxid), hold) => return request.haste,
                     () = changed => {}
                 },
             }
         }
     }
 
-    async fn accept(&self, request: &Request, hold: &Hold) -> Result<()> {
-        let is_clear = |names: &[String]| request.is_clear(names).then_some(());
+    async fn accept(&self, request: &Request, witness: String, hold: &Hold) -> Result<()> {
+        let is_clear =
+            |names: &[String]| (names.contains(&witness) && request.is_clear(names)).then_some(());
         hold.session().wait_for_children(self.election, is_clear).await?;
         let steps = Transaction::new()
             .check_exists(path::join(self.election, &request.successor))
+            .check_exists(path::join(self.election, &witness))
             .set_if_version(path::join(self.election, NAME), request.to_string(), 0);
         hold.commit(steps.idempotent()).await.map(drop)
     }

@@ -165,8 +165,8 @@ impl Request for MultiLock {
         self.lines.first().map_or("", |line| &line.identity)
     }
 
-    fn can_take_over(&self, _: &Self) -> bool {
-        true
+    fn can_take_over(&self, other: &Self) -> bool {
+        self.client == other.client
     }
 
     async fn attempt(self, session: Session, Turn { mode, .. }: Turn) -> Result<Won> {

@@ -73,7 +73,7 @@ pub struct ReentrantGuard {
 
 impl ReentrantMutex {
     /// The mutex at `path`. An owner can re-enter it through any `ReentrantMutex` with the same client
-    /// and path, or of a view with the same root. Through a view with another root that gives `Conflict`.
+    /// and path. Through another view of that client it gives `Conflict`.
     pub fn new(client: &Client, path: impl AsRef<str>) -> Self {
         Self { client: client.clone(), mutex: Mutex::new(client, path) }
     }
@@ -151,9 +151,8 @@ impl Owner {
         let mut all = lock(&self.0);
         let entries = all.entry(path.clone()).or_default();
         let mut related = entries.iter().filter(|(of, _)| of.shares_sessions_with(client));
-        let known = related
-            .find_map(|(of, it)| Some((of.namespace() == client.namespace(), it.upgrade()?)));
-        let Some((has_same_root, entry)) = known else {
+        let known = related.find_map(|(of, it)| Some((of == client, it.upgrade()?)));
+        let Some((is_same_view, entry)) = known else {
             let (owner, (guard, acquiring)) = (Arc::downgrade(&self.0), Default::default());
             let entry = Arc::new(Entry { owner, path, guard, acquiring });
             entries.push((client.clone(), Arc::downgrade(&entry)));
@@ -161,10 +160,10 @@ impl Owner {
         };
         // Dropping the entry may need this lock.
         drop(all);
-        // Its hold would read the paths of a fenced write against the wrong root.
-        let cause = "this owner has it through a view with another root, and would wait for itself";
+        // Its hold has the other view's root, and ends with that view.
+        let cause = "this owner has it through another view, and would wait for itself";
         let conflict = || Error::new(ErrorKind::Conflict, "lock", mutex.path()).because(cause);
-        has_same_root.then_some(entry).ok_or_else(conflict)
+        is_same_view.then_some(entry).ok_or_else(conflict)
     }
 }
 

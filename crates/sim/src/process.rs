@@ -105,6 +105,11 @@ impl Process {
         self.with(|world, id| world.set_clock_rate(id, rate));
     }
 
+    /// Makes its time of day jump to `time`, and run on from there. The servers' stays right.
+    pub fn set_wall_clock(&self, time: std::time::SystemTime) {
+        self.transport.set_wall_clock(time);
+    }
+
     /// Breaks the connection in place of its next request of this kind, which no server sees.
     pub fn lose_request(&self, op: Op) {
         self.with(|world, id| world.plan_loss(id, op, Loss::Request));

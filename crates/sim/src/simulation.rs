@@ -81,7 +81,7 @@ impl Simulation {
         self.0.now()
     }
 
-    /// The time of day on all its machines. It starts at the [`start_time`](SimulationBuilder::start_time)
+    /// The time of day on its servers, and in processes that have not [set their own](Process::set_wall_clock). It starts at the [`start_time`](SimulationBuilder::start_time)
     /// and has nothing to do with the system's, so take a delay queue's due times from here.
     pub fn wall_clock(&self) -> SystemTime {
         self.0.wall_clock()

@@ -21,6 +21,8 @@ pub(crate) struct SimTransport {
     pub(crate) driver: Arc<Driver>,
     pub(crate) process: ProcessId,
     clock: Mutex<Clock>,
+    /// The time of day that it was last set to, and when.
+    wall: Mutex<Option<(SystemTime, Duration)>>,
     rng: Mutex<fastrand::Rng>,
 }
 
@@ -44,12 +46,22 @@ impl SimTransport {
         // No two machines' clocks start together.
         let reading = Duration::from_secs(rng.u64(100_000..200_000));
         let clock = Mutex::new(Clock { since: Duration::ZERO, reading, rate: 1.0 });
-        Self { driver: Arc::clone(driver), process, clock, rng: Mutex::new(rng) }
+        Self {
+            driver: Arc::clone(driver),
+            process,
+            clock,
+            wall: Mutex::default(),
+            rng: Mutex::new(rng),
+        }
     }
 
     pub(crate) fn set_clock_rate(&self, rate: f64) {
         let (mut clock, now) = (lock(&self.clock), self.driver.now());
         *clock = Clock { since: now, reading: clock.read(now), rate };
+    }
+
+    pub(crate) fn set_wall_clock(&self, time: SystemTime) {
+        *lock(&self.wall) = Some((time, self.driver.now()));
     }
 
     fn find(&self, host: &Host) -> Option<usize> {
@@ -63,7 +75,8 @@ impl Transport for SimTransport {
     }
 
     fn wall_clock(&self) -> SystemTime {
-        self.driver.wall_clock()
+        lock(&self.wall)
+            .map_or_else(|| self.driver.wall_clock(), |(time, at)| time + (self.driver.now() - at))
     }
 
     fn sleep(&self, duration: Duration) -> Sleep {

@@ -19,6 +19,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -26,15 +27,19 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use crate::recipe::timeout;
 use crate::{ClientBuilder, Error, ErrorKind, Hold, Result, lock};
 
-/// How long a drop waits for a server. After that the release or the close goes on in the background.
+/// How long a drop waits for a server. A release goes on after that, for as long as its client is open.
 const TIME_TO_CONFIRM: Duration = Duration::from_secs(1);
 
 /// A [`Client`](crate::Client) on a thread of its own, which keeps its session and leases while yours are busy.
 ///
 /// It derefs to the async client, so any recipe can be made from it, and run with [`block_on`](Self::block_on). It closes when its last
-/// clone, mutex and guard have been dropped.
+/// clone, view, mutex and guard have been dropped.
 #[derive(Clone, Debug)]
-pub struct Client(Arc<Shared>);
+pub struct Client {
+    /// The shared one, or a view of it.
+    client: crate::Client,
+    shared: Arc<Shared>,
+}
 
 #[derive(Debug)]
 struct Shared {
@@ -52,15 +57,18 @@ impl Thread {
         call: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, E> {
         match &self.0 {
-            Some(runtime) if Handle::try_current().is_err() => {
-                runtime.block_on(async { call.await })
-            }
+            Some(runtime) if may_block() => runtime.block_on(async { call.await }),
             _ => {
                 let cause = "this thread belongs to an async runtime; use the async client there";
                 Err(Error::new(ErrorKind::InvalidInput, "block", "").because(cause).into())
             }
         }
     }
+}
+
+/// A thread that is ending may have lost the state that blocking needs.
+fn may_block() -> bool {
+    Handle::try_current().is_err_and(|error| error.is_missing_context())
 }
 
 impl Drop for Thread {
@@ -80,7 +88,15 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.wait_briefly(self.client.close());
+        let (client, thread) = (self.client.clone(), Thread(self.thread.0.take()));
+        let closing = std::thread::Builder::new().spawn(move || {
+            thread.block_on(async {
+                Ok::<_, Error>(timeout(&client, TIME_TO_CONFIRM, client.close()).await)
+            })
+        });
+        if may_block() {
+            let _ = closing.map(JoinHandle::join);
+        }
     }
 }
 
@@ -100,7 +116,13 @@ impl Client {
         let runtime = runtime
             .map_err(|error| Error::new(ErrorKind::Unavailable, "connect", "").caused_by(error))?;
         let thread = Thread(Some(runtime));
-        Ok(Self(Arc::new(Shared { client: thread.block_on(builder.connect())?, thread })))
+        let client = thread.block_on(builder.connect())?;
+        Ok(Self { client: client.clone(), shared: Arc::new(Shared { client, thread }) })
+    }
+
+    /// See [`Client::scoped`](crate::Client::scoped).
+    pub fn scoped(&self, path: impl AsRef<str>) -> Result<Self> {
+        Ok(Self { client: self.client.scoped(path)?, shared: Arc::clone(&self.shared) })
     }
 
     /// Runs any async call to its end on this thread, such as `client.get("/config")`.
@@ -108,13 +130,13 @@ impl Client {
         &self,
         call: impl IntoFuture<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        self.0.thread.block_on(call)
+        self.shared.thread.block_on(call)
     }
 
     /// See [`Client::close`](crate::Client::close).
     pub fn close(&self) -> Result<()> {
         self.block_on(async {
-            self.0.client.close().await;
+            self.client.close().await;
             Ok(())
         })
     }
@@ -124,7 +146,7 @@ impl Deref for Client {
     type Target = crate::Client;
 
     fn deref(&self) -> &crate::Client {
-        &self.0.client
+        &self.client
     }
 }
 
@@ -194,6 +216,9 @@ impl Deref for Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.guard.take().into_iter().for_each(|guard| self.client.0.wait_briefly(guard.release()));
+        self.guard
+            .take()
+            .into_iter()
+            .for_each(|guard| self.client.shared.wait_briefly(guard.release()));
     }
 }

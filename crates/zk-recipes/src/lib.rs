@@ -1,4 +1,4 @@
-//! Locks, leader election, shards, queues, live configuration and discovery on ZooKeeper, for tokio. The
+//! Locks, leader election, scheduled jobs, shards, queues, live configuration and discovery on ZooKeeper, for tokio. The
 //! recipes use Apache Curator's layouts, so Rust and Java services can share paths.
 //!
 //! ```
@@ -27,7 +27,8 @@
 //! | Many readers or one writer | [`lock::RwLock`] | `lock` |
 //! | At most N at a time | [`lock::Semaphore`] | `lock` |
 //! | Several locks together | [`lock::MultiLock`] | `lock` |
-//! | A job that runs on one instance only | [`leader::LeaderSelector`] | `leader` |
+//! | A job at set times, once in the whole fleet | [`schedule::Schedule`] | `schedule` |
+//! | A job that keeps running on one instance only | [`leader::LeaderSelector`] | `leader` |
 //! | One leader, until it resigns | [`leader::LeaderLatch`] | `leader` |
 //! | To know who leads | [`leader::LeaderObserver`] | `leader` |
 //! | Failover that fences a crashed predecessor | [`leader::ActiveStandby`] | `leader` |
@@ -119,6 +120,7 @@
         feature = "leader",
         feature = "lock",
         feature = "queue",
+        feature = "schedule",
         feature = "shard",
         feature = "tls"
     )),
@@ -151,6 +153,9 @@ pub use zk_recipes_lock as lock;
 #[cfg(feature = "queue")]
 #[doc(inline)]
 pub use zk_recipes_queue as queue;
+#[cfg(feature = "schedule")]
+#[doc(inline)]
+pub use zk_recipes_schedule as schedule;
 #[cfg(feature = "shard")]
 #[doc(inline)]
 pub use zk_recipes_shard as shard;

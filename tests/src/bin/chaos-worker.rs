@@ -5,8 +5,9 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex as StdMutex};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use serde_json::json;
@@ -16,6 +17,7 @@ use zk_recipes::cache::TreeCache;
 use zk_recipes::discovery::{ServiceInstance, ServiceRegistry};
 use zk_recipes::leader::{ActiveStandby, LeaderLatch, LeaderSelector};
 use zk_recipes::lock::{Mutex, RwLock, Semaphore};
+use zk_recipes::schedule::{Schedule, Tick};
 use zk_recipes::shard::{Shard, Shards, WorkerIds};
 use zk_recipes::{Client, CreateMode, Hold, Transaction};
 use zk_recipes_tests::SHORT_SESSION;
@@ -28,6 +30,8 @@ struct Worker {
     client: Client,
     name: String,
     history: File,
+    /// Has the history, and a file for each tick that has started.
+    folder: PathBuf,
     /// The latest stretch of each shard that it has had.
     shards: StdMutex<BTreeMap<u32, Shard>>,
 }
@@ -42,6 +46,7 @@ async fn main() -> Result<()> {
         client,
         name: args[2].clone(),
         history: File::options().append(true).open(&args[3])?,
+        folder: Path::new(&args[3]).with_file_name(""),
         shards: StdMutex::default(),
     });
     let mut input = BufReader::new(tokio::io::stdin()).lines();
@@ -177,7 +182,22 @@ impl Worker {
             self.exclusively(&format!("id-{}", id.number()), &id, stay()).await;
             Ok(())
         };
+        let job = Schedule::every(client, "/cron", Duration::from_millis(200))?;
+        let ticks = async || {
+            let work = async |tick: Tick| {
+                let due =
+                    tick.due().duration_since(UNIX_EPOCH).expect("it is after 1970").as_millis();
+                let start = File::create_new(self.folder.join(format!("tick-{due}")));
+                if start.is_err() {
+                    File::create(self.folder.join(format!("twice-{due}")))
+                        .expect("the folder is writable");
+                }
+                self.exclusively("job", &tick, stay()).await;
+            };
+            Ok(job.run(work).await?)
+        };
         tokio::try_join!(
+            repeat(ticks),
             repeat(number),
             repeat(lock),
             repeat(read_or_write),

@@ -3,17 +3,19 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 use tokio::process::Command;
 use zk_recipes_testkit::{Direction, Proxy, TestEnsemble};
 use zk_recipes_tests::{Peer, Result, history};
 
+const HISTORY: &str = "history";
 const KINDS_OF_FAULT: u8 = 15;
 
 pub struct Cluster {
     pub ensemble: TestEnsemble,
     pub workers: Vec<Worker>,
-    history: NamedTempFile,
+    /// Has the history, and a file for each tick that has started.
+    folder: TempDir,
     stopped_servers: Vec<usize>,
     /// The kinds of fault that have yet to take their turn, so that a short run has all of them.
     deck: Vec<u8>,
@@ -28,11 +30,12 @@ pub struct Worker {
 
 impl Cluster {
     pub async fn start() -> Result<Self> {
-        let (ensemble, history) = (TestEnsemble::start().await?, NamedTempFile::new()?);
+        let (ensemble, folder) = (TestEnsemble::start().await?, TempDir::new()?);
+        std::fs::write(folder.path().join(HISTORY), "")?;
         Ok(Self {
             ensemble,
             workers: Vec::new(),
-            history,
+            folder,
             stopped_servers: Vec::new(),
             deck: Vec::new(),
         })
@@ -53,12 +56,24 @@ impl Cluster {
 
     pub fn command(&self, hosts: &str, name: &str, seed: u64) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_chaos-worker"));
-        command.args([hosts, name]).arg(self.history.path()).arg(seed.to_string());
+        command.args([hosts, name]).arg(self.folder.path().join(HISTORY)).arg(seed.to_string());
         command
     }
 
+    pub fn repeated_ticks(&self) -> Result<Vec<String>> {
+        let mut repeated = Vec::new();
+        for file in self.folder.path().read_dir()? {
+            let name = file?.file_name().display().to_string();
+            repeated.extend(
+                name.strip_prefix("twice-")
+                    .map(|due| format!("the tick at {due} has started twice")),
+            );
+        }
+        Ok(repeated)
+    }
+
     pub fn holds(&self) -> Result<Vec<history::Sighting>> {
-        Ok(history::holds(&std::fs::read_to_string(self.history.path())?)?)
+        Ok(history::holds(&std::fs::read_to_string(self.folder.path().join(HISTORY))?)?)
     }
 
     /// Starts one fault, and names it.

@@ -22,7 +22,7 @@ const WORKERS: usize = 4;
 /// The resources whose holders make fenced writes.
 fn fenced() -> impl Iterator<Item = String> {
     let (shards, ids) = (0..SHARDS, 0..WORKER_IDS);
-    let single = ["latch", "mutex", "pair", "rw", "selector"].map(String::from).into_iter();
+    let single = ["job", "latch", "mutex", "pair", "rw", "selector"].map(String::from).into_iter();
     single
         .chain(shards.map(|index| format!("shard-{index}")))
         .chain(ids.map(|id| format!("id-{id}")))
@@ -76,6 +76,7 @@ async fn the_promises_hold_under_chaos() -> Result<()> {
         writes += ledger.len();
         found.extend(late_writes(ledger));
     }
+    found.extend(cluster.repeated_ticks()?);
     let (lost, struck) =
         (holds.iter().filter(|hold| hold.is_lost).count(), faults.values().sum::<usize>());
     println!(

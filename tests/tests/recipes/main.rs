@@ -12,5 +12,6 @@ mod leader;
 mod lock;
 mod manual;
 mod queue;
+mod schedule;
 mod shard;
 mod sim;

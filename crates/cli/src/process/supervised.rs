@@ -10,13 +10,10 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid};
 use tokio::time::timeout;
-use zk_recipes::FencingToken;
 
 use super::descendants::{ProcessGroup, children, is_zombie, signal_all, walk};
 use super::protocol::{self, Channel, Deadline, Report, Start};
 use super::{sys, watchdog};
-
-const TOKEN_VARIABLE: &str = "ZK_FENCING_TOKEN";
 
 /// Which of a command's processes are meant.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +60,7 @@ impl Supervised {
     /// Has a new watchdog start the command, and let it run for the time that is `remaining`.
     pub fn start(
         command: &[OsString],
-        token: Option<FencingToken>,
+        variables: &[(&str, Option<String>)],
         remaining: impl FnOnce() -> Duration,
     ) -> io::Result<Self> {
         sys::become_subreaper()?;
@@ -75,8 +72,10 @@ impl Supervised {
         } else {
             std::env::current_exe()?
         });
-        program.arg0(watchdog::NAME).process_group(0).env_remove(TOKEN_VARIABLE);
-        program.envs(token.map(|token| (TOKEN_VARIABLE, token.to_string())));
+        program.arg0(watchdog::NAME).process_group(0);
+        for (name, value) in variables {
+            program.env_remove(name).envs(value.iter().map(|value| (name, value)));
+        }
         let (ours, theirs) = UnixStream::pair()?;
         let watchdog = sys::spawn_with_socket(program, theirs)?;
         let (deadline, takes_terminal) = (Deadline::after(remaining), sys::has_terminal());

@@ -8,6 +8,7 @@ mod java;
 mod locking;
 mod mistakes;
 mod restoring;
+mod scheduling;
 mod stopping;
 mod stuck;
 mod surveying;

@@ -58,7 +58,8 @@ impl Client {
     #[doc(alias = "usingNamespace", alias = "chroot")]
     pub fn scoped(&self, path: impl AsRef<str>) -> Result<Self> {
         let root = self.config().resolve("scope a client to", path.as_ref())?;
-        Ok(self.view(|config| config.namespace = root.trim_end_matches('/').to_owned()))
+        let root = root.trim_end_matches('/').to_owned();
+        Ok(self.view(|config| (config.namespace, config.creates_namespace) = (root, true)))
     }
 
     /// A view whose new nodes get this ACL, its root included. Missing nodes above that get this client's.

@@ -4,6 +4,8 @@
 //! the others away until its node has gone. A numbered name with no UUID is fixed too, once it has its number.
 //! Until then the task keeps the others from making one with the same start.
 
+use bytes::Bytes;
+
 use super::cleanup::Cleanup;
 use super::{OwnedNode, Session};
 use crate::client::{Creation, Made, Mark, NewNode, Parents, Transaction};
@@ -40,8 +42,8 @@ impl Session {
     }
 
     /// Like [`try_claim`](Self::try_claim), and commits `transaction` together with the claim. That saves a round
-    /// trip, and no crash can fall between the two. The parent must exist, and the server must be ZooKeeper 3.5 or
-    /// later.
+    /// trip, and no crash can fall between the two. The parent must exist. On ZooKeeper 3.4 the transaction follows
+    /// the claim, and can create nothing.
     ///
     /// # Errors
     ///
@@ -54,6 +56,9 @@ impl Session {
         transaction: Transaction,
     ) -> Result<Option<OwnedNode>> {
         let (config, data) = (self.client().config(), codec::encode(path, value)?);
+        if !self.can_create_in_transactions().await? {
+            return Box::pin(self.try_claim_then(path, data, transaction)).await;
+        }
         let node = NewNode::new(config, path, data, CreateMode::Ephemeral, Parents::Required)?;
         let NewNode { path: full, data, mode, acl, .. } = node.clone();
         let prepared =
@@ -64,6 +69,26 @@ impl Session {
             }
             claimed => claimed,
         }
+    }
+
+    /// The transaction also writes to the claim, whose version tells after a lost reply whether it was applied.
+    async fn try_claim_then(
+        &self,
+        path: &str,
+        data: Bytes,
+        transaction: Transaction,
+    ) -> Result<Option<OwnedNode>> {
+        let Some(node) = self.try_claim(path, &data).await? else { return Ok(None) };
+        let steps = transaction.set_if_version(path, data, 0);
+        while unless(ErrorKind::OutcomeUnknown, self.client().commit(steps.clone()).await)?
+            .is_none()
+            && self
+                .client()
+                .exists(path)
+                .await?
+                .is_none_or(|stat| stat.czxid != node.czxid() || stat.version == 0)
+        {}
+        Ok(Some(node))
     }
 
     /// Whether its server is newer than ZooKeeper 3.4.

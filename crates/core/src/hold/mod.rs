@@ -21,7 +21,7 @@ mod work;
 pub use self::cleanup::LONGEST_DELAY;
 pub use self::contend::IfTaken;
 pub use self::guard::{Guard, HoldOptions};
-pub use self::node::OwnedNode;
+pub use self::node::{Lease, OwnedNode};
 pub use self::outage::{unless_unreachable, until_acknowledged, until_removed, within};
 pub use self::session::Session;
 pub use self::sibling::{Handover, Sibling};

@@ -8,6 +8,7 @@ use uuid::Version;
 use super::Session;
 use super::cleanup::Cleanup;
 use super::own_watch::OwnWatch;
+use super::rerun::closed;
 use crate::client::{Creation, Made, Mark, NewNode, Parents};
 use crate::session::{Connection, Epoch, LeaseUser, Standing};
 use crate::transport::Instant;
@@ -198,8 +199,36 @@ impl fmt::Debug for OwnedNode {
     }
 }
 
+/// Keeps a session's lease going while it has no hold, from [`Session::prove_lease`].
+#[must_use = "the lease is kept only for as long as this is"]
+pub struct Lease {
+    session: Session,
+    _user: LeaseUser,
+}
+
+impl Lease {
+    /// The session that it is of.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.session).finish()
+    }
+}
+
 /// # Owned nodes
 impl Session {
+    /// Waits until the session has enough of a lease to start a hold. It is for a place that is used up by being taken, which a client on
+    /// a link that is too slow must not take at all.
+    pub async fn prove_lease(&self) -> Result<Lease> {
+        let lease = Lease { session: self.clone(), _user: self.state().use_lease() };
+        let proved = self.client().while_open(wait_for_lease(self, &mut [], "")).await;
+        proved.unwrap_or_else(closed).map(|_| lease)
+    }
+
     /// Creates `parent/_c_<uuid>-<name><number>`. The request is queued at the first poll, so a read that
     /// follows it in a `join!` shares its round trip.
     pub async fn create_sequential(

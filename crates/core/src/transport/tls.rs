@@ -168,7 +168,11 @@ impl Tls {
 
 fn read(file: &Path) -> Result<String> {
     std::fs::read_to_string(file).map_err(|error| {
-        let cause = format!("{}: {error}", file.display());
+        let cause = match file.to_string_lossy() {
+            // It may be a private key.
+            name if name.contains("-----BEGIN") => "it was given PEM text, and needs a path".into(),
+            name => format!("{name}: {error}"),
+        };
         Error::new(ErrorKind::InvalidInput, "read a TLS file", "").because(cause).with_source(error)
     })
 }

@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Notify;
 use tokio::time::sleep;
-use zk_recipes::{Client, CreateMode, ErrorKind, Hold, Transaction};
+use zk_recipes::{Client, CreateMode, ErrorKind, Hold, LossReason, Transaction};
 use zk_recipes_sim::{Peer, Process, Server};
 use zk_recipes_tests::history::CAPACITY;
 
@@ -314,18 +314,20 @@ impl Worker {
             pending().await
         };
         tokio::select! {
-            biased;
-            reason = hold.lost() => {
-                self.note(format_args!("has lost {resource}: {reason}"));
-                ensure!(self.run.settings.has_faults, "it lost {resource} with no fault: {reason}");
-                // Work may be slow to stop, and a guard that is kept holds its session's nodes.
-                if one_in(4) {
-                    self.run.pause().await;
+                    biased;
+                    reason = hold.lost() => {
+                        self.note(format_args!("has lost {resource}: {reason}"));
+                        // A leader that hands over releases its own hold.
+        let may_lose = self.run.settings.has_faults || reason == LossReason::Released;
+        ensure!(may_lose, "it lost {resource} with no fault: {reason}");
+                        // Work may be slow to stop, and a guard that is kept holds its session's nodes.
+                        if one_in(4) {
+                            self.run.pause().await;
+                        }
+                    }
+                    () = end => self.note(format_args!("is done with {resource}")),
+                    () = write => {}
                 }
-            }
-            () = end => self.note(format_args!("is done with {resource}")),
-            () = write => {}
-        }
         self.run.holds.check(&self.run.sim.tree())
     }
 

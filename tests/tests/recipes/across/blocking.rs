@@ -1,9 +1,10 @@
 //! The client and the mutex for synchronous programs.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use zk_recipes::ErrorKind;
-use zk_recipes::blocking::{Client, Mutex};
+use zk_recipes::blocking::{Client, Guard, Mutex};
 use zk_recipes_tests::{Result, Rig, kind};
 
 /// Runs `work` on a thread that belongs to no runtime.
@@ -47,4 +48,20 @@ async fn inside_async_code_it_gives_errors_and_can_be_dropped() -> Result<()> {
     assert_eq!(kind(mutex.try_lock()), ErrorKind::InvalidInput);
     drop((guard, mutex));
     rig.until_children(&rig.path, 0).await
+}
+
+#[tokio::test]
+async fn a_guard_of_a_view_may_be_kept_until_its_thread_ends() -> Result<()> {
+    thread_local!(static KEPT: RefCell<Option<Guard>> = const { RefCell::new(None) });
+    let rig = Rig::new().await?;
+    let (hosts, path) = (rig.server.connect_string(), rig.path.clone());
+    outside(move || {
+        // What is used first is destroyed last, so this outlasts the thread's state in tokio.
+        KEPT.take();
+        let view = Client::connect(hosts)?.scoped(path)?;
+        KEPT.set(Some(Mutex::new(&view, "/lock").lock()?));
+        Ok(())
+    })
+    .await?;
+    rig.until_children(&rig.at("lock"), 0).await
 }

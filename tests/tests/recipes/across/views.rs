@@ -8,7 +8,7 @@ use zk_recipes::cache::{NodeCache, Status};
 use zk_recipes::counter::AtomicCounter;
 use zk_recipes::discovery::{GroupMember, PersistentNode};
 use zk_recipes::leader::LeaderLatch;
-use zk_recipes::lock::{Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
+use zk_recipes::lock::{MultiLock, Mutex, Owner, ReentrantMutex, RwLock, Semaphore};
 use zk_recipes::queue::Queue;
 use zk_recipes::shard::{Shard, Shards};
 use zk_recipes::{
@@ -106,7 +106,9 @@ async fn a_lock_is_one_line_through_any_view() -> Result<()> {
 
     let owner = Owner::new();
     let _outer = ReentrantMutex::new(&views[0], "/again").lock(&owner).await?;
-    let _inner = soon(ReentrantMutex::new(&client.scoped("/red")?, "/again").lock(&owner)).await?;
+    let _inner = soon(ReentrantMutex::new(&views[0], "/again").lock(&owner)).await?;
+    let twin = ReentrantMutex::new(&client.scoped("/red")?, "/again");
+    assert_eq!(kind(soon(twin.lock(&owner)).await), ErrorKind::Conflict);
     assert_eq!(
         kind(soon(ReentrantMutex::new(&client, "/red/again").lock(&owner)).await),
         ErrorKind::Conflict
@@ -190,4 +192,36 @@ async fn persistent_parents_outlast_the_containers_beside_them() -> Result<()> {
     eventually("the container goes", async || client.exists("/other").await == Ok(None)).await?;
     assert!(client.get("/dubbo/providers").await?.value.is_empty());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_multi_lock_never_gets_the_nodes_of_another_view() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = rooted(&rig).await?;
+    let through_view = MultiLock::new(&client.scoped("/x")?, ["/a", "/y"]);
+    let direct = MultiLock::new(&client, ["/x/a", "/y"]);
+    let held = Mutex::new(&rooted(&rig).await?, "/x/a").lock().await?;
+    let mut early = Box::pin(try_join_all((0..20).map(|_| through_view.lock())));
+    let first = rig.at("x/a");
+    tokio::select! {
+        _ = &mut early => panic!("granted while it is held"),
+        queued = eventually("they queue", async || rig.children(&first).await.len() > 2) => queued?,
+    }
+    let mut late = Box::pin(direct.lock());
+    assert!(tokio::time::timeout(Duration::from_millis(100), &mut late).await.is_err());
+    drop((early, held));
+    let _guard = soon(late).await?;
+    assert_eq!(rig.children(&rig.at("y")).await.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_member_inside_a_barrier_leaves_when_its_view_closes() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = rooted(&rig).await?;
+    let view = client.with_identity("closing");
+    let [mine, other] = [&view, &client].map(|it| DoubleBarrier::new(it, "/barrier", 2));
+    let (_kept, other) = soon(async { tokio::try_join!(mine.enter(), other.enter()) }).await?;
+    view.close().await;
+    Ok(soon(other.leave()).await?)
 }

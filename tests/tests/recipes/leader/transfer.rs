@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use zk_recipes::leader::{Candidacy, LeaderLatch, LeaderObserver};
-use zk_recipes::{Client, ErrorKind};
+use zk_recipes::{Client, Credentials, ErrorKind};
 use zk_recipes_testkit::eventually;
 use zk_recipes_tests::{
     Peer, Result, Rig, SHORT_SESSION, connect_with, kind, require_version, soon,
@@ -99,4 +99,16 @@ mod java {
         .await?;
         Ok(())
     }
+}
+
+#[tokio::test]
+async fn the_asker_may_have_credentials_that_the_candidates_lack() -> Result<()> {
+    let rig = Rig::new().await?;
+    let client = rig.client().await?;
+    let (_n1, n2) = (stand(&rig, &client, "n1").await?, stand(&rig, &client, "n2").await?);
+    let operator = Client::builder().hosts(rig.server.connect_string());
+    let operator = operator.credentials(Credentials::digest("ops", "secret")).connect().await?;
+    LeaderObserver::new(&operator, &rig.path).transfer_to("n2").await?;
+    drop(soon(n2.leadership()).await?);
+    Ok(())
 }

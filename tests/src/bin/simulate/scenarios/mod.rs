@@ -12,6 +12,7 @@ mod elections;
 mod locks;
 mod merging;
 mod queues;
+mod schedules;
 mod shards;
 mod sick;
 mod snapshots;
@@ -94,6 +95,7 @@ const ALL: &[Entry] = &[
     Entry { name: "queue", create: queues::any_kind },
     Entry { name: "merging", create: |_| Arc::new(merging::Pipelines) },
     Entry { name: "snapshot", create: |_| Arc::new(snapshots::Bank) },
+    Entry { name: "schedule", create: |run| Arc::new(schedules::Job::new(run)) },
     Entry { name: "tenants", create: |_| Arc::new(tenants::Tenants) },
 ];
 
@@ -108,6 +110,7 @@ const CONTESTS: &[Entry] = &[
     Entry { name: "active-standby", create: |_| Contest::start(Place::ActiveStandby) },
     Entry { name: "shards", create: |_| Contest::start(Place::Shards) },
     Entry { name: "worker-ids", create: |_| Contest::start(Place::WorkerId) },
+    Entry { name: "schedule", create: |_| Contest::start(Place::Schedule) },
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use zk_recipes::Hold;
 use zk_recipes::leader::{ActiveStandby, LeaderLatch, LeaderSelector, Term};
 use zk_recipes::lock::{MultiLock, Mutex as Lock, RwLock, Semaphore};
+use zk_recipes::schedule::{Schedule, Tick};
 use zk_recipes::shard::{Shard, Shards, WorkerIds};
 use zk_recipes_tests::history::CAPACITY;
 
@@ -47,6 +48,7 @@ pub enum Place {
     ActiveStandby,
     Shards,
     WorkerId,
+    Schedule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +74,7 @@ pub struct Contest {
 
 impl Contest {
     pub fn start(place: Place) -> Arc<dyn Scenario> {
-        let runs_work = matches!(place, Place::Selector | Place::Shards);
+        let runs_work = matches!(place, Place::Selector | Place::Shards | Place::Schedule);
         let sickness = match fastrand::u8(..10) {
             _ if runs_work && one_in(3) => Sickness::WorkFails(pick([0.0, 0.01, 0.2])),
             0..4 => Sickness::SlowLink(0.08 + fastrand::f64() * 0.2),
@@ -178,18 +180,25 @@ impl Contest {
                 let term = candidacy.leadership().await?;
                 self.work(worker, &term, CAPACITY).await
             }
-            Place::Selector => {
-                let is_leading = &Mutex::new(false);
-                let job = async |term: Term| {
+            Place::Selector | Place::Schedule => {
+                let is_working = &Mutex::new(false);
+                let job = async |hold: Hold| {
                     self.fail_if_sick(worker).await?;
-                    *is_leading.lock().unwrap() = true;
-                    worker.check(self.work(worker, &term, CAPACITY).await);
-                    *is_leading.lock().unwrap() = false;
+                    *is_working.lock().unwrap() = true;
+                    worker.check(self.work(worker, &hold, CAPACITY).await);
+                    *is_working.lock().unwrap() = false;
                     Ok::<_, zk_recipes::WorkError>(())
                 };
+                let may_stop = || !*is_working.lock().unwrap();
+                if self.place == Place::Schedule {
+                    let schedule =
+                        Schedule::every(client, PATH, worker.run.settings.session_timeout / 2)?;
+                    let run = schedule.run(|tick: Tick| job(Hold::clone(&tick)));
+                    return Ok(self.wait(worker, may_stop, run).await?);
+                }
                 let selector = LeaderSelector::new(client, PATH, name).requeue();
-                let may_stop = || !*is_leading.lock().unwrap();
-                Ok(self.wait(worker, may_stop, selector.run(job)).await.map(drop)?)
+                let run = selector.run(|term: Term| job(Hold::clone(&term)));
+                Ok(self.wait(worker, may_stop, run).await.map(drop)?)
             }
             Place::Shards => self.join_fleet(worker).await,
         }
