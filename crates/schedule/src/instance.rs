@@ -237,7 +237,8 @@ impl<'a> Instance<'a> {
     /// Makes the job, or gives it this instance's rule.
     async fn define(&mut self, session: &Session) -> Result<()> {
         let (client, own) = (session.client(), &self.settings.written);
-        let now = self.clock.now(client).await?;
+        // This makes the clock's node, which an operator with other credentials would make private.
+        let now = self.clock.read(client).await?;
         // The history comes first, so that every request to run is later than it.
         let history = loop {
             if let Some(history) = self.history(session).await? {
