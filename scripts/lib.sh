@@ -27,6 +27,28 @@ need_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${absent[@]}" >/dev/null
 }
 
+# Installs the named cargo subcommand under target/tools, if it is absent.
+need_tool() {
+    export PATH=$PATH:$PWD/target/tools/bin
+    command -v "$1" >/dev/null && return
+    say "Installing $1 under target/tools"
+    if [ "$1" = cargo-deny ] && command -v micromamba >/dev/null; then
+        micromamba create -y -q -p "$PWD/target/tools-conda" -c conda-forge "$1"
+        mkdir -p target/tools/bin && ln -sf "$PWD/target/tools-conda/bin/$1" target/tools/bin
+    else
+        cargo install --quiet --locked --debug --root target/tools "$1"
+    fi
+}
+
+RELEASE=cfa939e
+
+# Unpacks the last release into $released, which needs the repository's history.
+need_release() {
+    released=$PWD/target/release-$RELEASE
+    mkdir -p "$released"
+    git archive $RELEASE | tar -x -C "$released"
+}
+
 need_zookeeper() {
     if [ -n "${ZOOKEEPER_HOME:-}${ZOOKEEPER_CLASSPATH:-}" ] && command -v "${JAVA_HOME:+$JAVA_HOME/bin/}java" >/dev/null; then
         return

@@ -43,6 +43,7 @@
 
 // This crate's tests are in the repository's tests/tests/recipes/core.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 /// Nothing implements this. It is the bound by which [`forbid_clone`] fails.
@@ -105,6 +106,8 @@ pub use hold::{
 pub use transport::Tls;
 #[cfg(feature = "json")]
 pub use types::Json;
+#[cfg(fuzzing)]
+pub use types::fuzzing;
 pub use types::{
     Acl, AuthId, CodecError, ConnectionState, CreateMode, Credentials, Decode, Encode, Error,
     ErrorKind, Health, LossReason, Node, Outcome, Permission, Result, RetryPolicy, SessionId, Stat,

@@ -53,6 +53,9 @@ pub struct ServiceInstance {
     pub enabled: bool,
 }
 
+/// A stored template can repeat a long value thousands of times, which would take gigabytes.
+pub(crate) const LONGEST_URI: usize = 64_000;
+
 fn yes() -> bool {
     true
 }
@@ -192,14 +195,17 @@ impl ServiceInstance {
             && status.is_none_or(|status| status.is_empty() || status.eq_ignore_ascii_case("UP"))
     }
 
-    /// Its URI by its template, or else by its address and port. `None` if a part is missing.
+    /// Its URI by its template, or else by its address and port. `None` if a part is missing, or it would have over 64 kB.
     #[doc(alias = "buildUriSpec")]
     pub fn uri(&self) -> Option<String> {
         let usual = UriSpec::with_port(if self.ssl_port.is_some() { "ssl-port" } else { "port" });
         let text = |part: &UriPart| {
             if part.variable { self.variable(&part.value) } else { Some(part.value.clone()) }
         };
-        self.uri_spec.as_ref().unwrap_or(&usual).parts.iter().map(text).collect()
+        let mut parts = self.uri_spec.as_ref().unwrap_or(&usual).parts.iter();
+        parts.try_fold(String::new(), |uri, part| {
+            Some(uri + &text(part)?).filter(|it| it.len() <= LONGEST_URI)
+        })
     }
 
     pub(crate) fn set_enabled(&mut self, enabled: bool) {
@@ -247,6 +253,14 @@ mod tests {
         assert_eq!(serde_json::to_string(&instance).unwrap(), expected);
         assert_eq!(instance.uri().unwrap(), "http://[::1]:80");
         assert_eq!(instance.with_ssl_port(443).uri().unwrap(), "https://[::1]:443");
+    }
+
+    #[test]
+    fn a_template_cannot_blow_a_uri_up() {
+        let parts = vec![json!({ "value": "name", "variable": true }); 1000];
+        let stored =
+            json!({ "name": "a".repeat(50_000), "id": "1", "uriSpec": { "parts": parts } });
+        assert!(ServiceInstance::decode(stored.to_string().into()).unwrap().uri().is_none());
     }
 
     #[test]

@@ -28,10 +28,13 @@
 
 // This crate's tests are in the repository's tests/tests/recipes/discovery.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
 #[cfg(feature = "tower")]
 mod discover;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod group;
 mod instance;
 mod node_task;

@@ -43,6 +43,8 @@
 
 mod active_standby;
 mod candidate;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod latch;
 mod observer;
 mod request;

@@ -65,6 +65,8 @@
 mod acquire;
 mod blockers;
 mod contender;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod grant;
 mod line;
 mod local_line;

@@ -98,6 +98,8 @@ mod consumer;
 mod delivery;
 mod engine;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod layout;
 mod listing;
 mod put;

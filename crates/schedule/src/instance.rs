@@ -44,6 +44,8 @@ pub(crate) struct Instance<'a> {
     seen: i32,
     /// The version at which it last set out to begin a run.
     tried: Option<i32>,
+    /// The version whose run it has last seen end.
+    ended: Option<i32>,
     failures: Option<Failures>,
     /// While the job's record lies in the future.
     ahead: Option<Problem>,
@@ -70,6 +72,7 @@ impl<'a> Instance<'a> {
             since: None,
             seen: 0,
             tried: None,
+            ended: None,
             failures: None,
             ahead: None,
         }
@@ -85,6 +88,16 @@ impl<'a> Instance<'a> {
             let Some(Node { value: history, stat }) = self.history(session).await? else {
                 continue;
             };
+            // Whether it is to be tried again, which holds later ticks back, shows only once its claim has gone.
+            if history.is_running()
+                && self.settings.max_tries > 1
+                && self.ended != Some(stat.version)
+            {
+                drop((turn, history));
+                until_gone(session, claim).await?;
+                self.ended = Some(stat.version);
+                continue;
+            }
             telemetry::last_success(self.job, history.succeeded.unwrap_or(definition.since));
             let (Settings { written, rule, missed, max_tries }, grace) =
                 (self.settings, millis(session.timeout()));
@@ -108,11 +121,7 @@ impl<'a> Instance<'a> {
                     && client.exists(claim).await?.is_some_and(|it| it.ephemeral_owner != 0)
                 {
                     drop(turn);
-                    session
-                        .wait_for_node(claim, |stat| {
-                            stat.is_none_or(|it| it.ephemeral_owner == 0).then_some(())
-                        })
-                        .await?;
+                    until_gone(session, claim).await?;
                     self.tried = None;
                     continue;
                 }
@@ -277,4 +286,11 @@ impl<'a> Instance<'a> {
         };
         Ok(Some(Node { value: History::parse(runs, value, stat.ctime)?, stat }))
     }
+}
+
+/// A node that is not ephemeral would never go, and the try to claim it says so.
+async fn until_gone(session: &Session, claim: &str) -> Result<()> {
+    session
+        .wait_for_node(claim, |stat| stat.is_none_or(|it| it.ephemeral_owner == 0).then_some(()))
+        .await
 }

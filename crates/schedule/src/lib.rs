@@ -61,6 +61,8 @@
 
 mod clock;
 mod control;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod instance;
 mod plan;
 mod record;

@@ -10,9 +10,11 @@ use zk_recipes_core::{Client, Error, ErrorKind, Node, Result, Transaction};
 
 use crate::layout::{Layout, Presence};
 
-/// The count in a node's data, if that is one.
+pub(crate) const MOST_SHARDS: u32 = 65_536;
+
+/// The count in a node's data, if that is one. Callers may make room for that many.
 pub(crate) fn parse(data: &[u8]) -> Option<u32> {
-    str::from_utf8(data).ok()?.trim().parse().ok()
+    str::from_utf8(data).ok()?.trim().parse().ok().filter(|count| (1..=MOST_SHARDS).contains(count))
 }
 
 /// The count in the node that was read at `path`.

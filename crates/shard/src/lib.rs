@@ -64,6 +64,8 @@
 
 mod assign;
 mod count;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod layout;
 mod member;
 mod member_id;

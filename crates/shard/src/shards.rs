@@ -8,12 +8,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use zk_recipes_core::{Client, Error, ErrorKind, Result, path};
 
+use crate::count::MOST_SHARDS;
 use crate::layout::Layout;
 use crate::slot::Job;
 use crate::{Shard, ShardObserver, WorkEnd, WorkOutput, count, member};
-
-/// Keeps any one plan, and the listing of the shards, well inside one ZooKeeper packet.
-const MOST_SHARDS: u32 = 65_536;
 
 type Report = Arc<dyn Fn(u32, &WorkEnd) + Send + Sync>;
 

@@ -109,6 +109,7 @@
 //! | `tower` | Service instances as a stream for tower's load balancers |
 //! | `backoff` | A [`RetryPolicy`] from the `backoff` crate |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // The tables above link to every recipe, whichever are switched on.
 #![cfg_attr(
     not(all(

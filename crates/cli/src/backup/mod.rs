@@ -4,6 +4,8 @@ mod batch;
 mod counters;
 mod export;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod import;
 mod objects;
 mod plan;

@@ -12,6 +12,7 @@ mod scheduling;
 mod stopping;
 mod stuck;
 mod surveying;
+mod upgrade;
 
 use std::process::Stdio;
 use std::time::Duration;

@@ -6,6 +6,8 @@ pub(crate) mod codec;
 mod credentials;
 pub(crate) mod duration;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 #[cfg(feature = "gzip")]
 pub(crate) mod gzip;
 pub(crate) mod hosts;

@@ -7,5 +7,6 @@ mod outage;
 mod overflow;
 mod paths;
 mod send;
+mod upgrade;
 mod views;
 mod work;

@@ -49,7 +49,8 @@ async fn notes_in_the_format_of_the_last_release_still_count() -> Result<()> {
 
 fn released_worker(rig: &Rig) -> Result<Peer> {
     Peer::start(
-        Command::new(std::env::var("RELEASED_QUEUE_WORKER")?).arg(rig.server.connect_string()),
+        Command::new(std::env::var("RELEASED_PROGRAMS")? + "/queue-worker")
+            .arg(rig.server.connect_string()),
     )
 }
 

@@ -1,0 +1,3 @@
+#![no_main]
+
+zk_recipes_fuzz::target!(zk_recipes_schedule);
