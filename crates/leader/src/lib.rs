@@ -32,7 +32,7 @@
 //!   and tasks that it started go on: give each a clone of the [`Term`] to watch.
 //! - **Expiry.** A candidate stands again on the next session, and never adopts an old session's node.
 //! - **No sick candidate blocks the others.** One that wins and cannot prove its lease, as on a very slow
-//!   link, or whose future is not polled, steps aside within a session timeout and stands again later.
+//!   link, or whose future is not polled, steps aside, usually within a session timeout, and stands again later.
 //! - **Cancel safety.** Dropping any future or handle gives up the place, and leaves no node or watch.
 //!
 //! Use one kind of election on a path: in Java, a latch and a selector ignore each other.

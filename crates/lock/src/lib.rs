@@ -32,7 +32,7 @@
 //!   deletes its node, it learns that from a watch, at about the time that its rival does.
 //! - **Expiry.** A waiter joins the line again on the next session. A holder stays lost.
 //! - **Cancel safety.** Dropping a future or a [`Guard`] at any point leaves no node and no watch.
-//!   Parents are containers, so they go too.
+//!   Parents are containers, so they go too. On ZooKeeper 3.4 a watch stays until it fires.
 //! - **No sick waiter blocks the line.** A client that wins a lock and cannot prove its lease, as on a very
 //!   slow link, gives it up after a session timeout. A future that wins and is not polled gives it up after
 //!   half of one. Both join the line again when they can, and the log and the client's health say why.
@@ -56,8 +56,8 @@
 //!   differ, `contenders` shows the old one until the lock is granted. In an election, or another
 //!   recipe that is built on a mutex, a node passes only between tasks with the same identity.
 //! - Readers that waited inside the process together share one node.
-//! - Up to 16 tasks that waited there for one permit each share a place in a semaphore's line, if its limit is 16 or less.
-//!   `contenders` and `try_acquire` count them as one, and another process can have to wait for 31.
+//! - If a semaphore's limit is 16 or less, up to 16 such tasks that each want one permit share one place in its line.
+//!   `contenders` and `try_acquire` count them as one, so another process may wait behind as many as 31 of this client's tasks.
 
 // This crate's tests are in the repository's tests/tests/recipes/lock.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]

@@ -52,12 +52,13 @@
 //!
 //! # Order
 //!
-//! A consumer takes the first item that is free and due, so a lone one gets them in order. Several would all race for
-//! that item, so they go by runs of up to 32, and a sixteenth of the backlog at most: **one that loses an item leaves
-//! that run, and any where a rival is at work, to the others.** Every few runs it goes back to the front. So an item is
-//! passed by about a run for each consumer, or a few if its own consumer is stuck, however long handlers take.
+//! A consumer takes the first item that is free and due, so a lone one gets them in order. To avoid racing for one
+//! item, several split the backlog into runs of up to 32 items, and at most a sixteenth of it. One that loses a race skips that run, and
+//! any where another consumer is working. Every few runs it returns to the front. So an item can be overtaken by about one run for each
+//! consumer, or a few if its own consumer is stuck, however long handlers take.
 //!
-//! With [`Queue::strict_order`], nothing passes the first item. Due times and pauses go by the consumer's clock.
+//! With [`Queue::strict_order`] on every consumer, nothing passes the first item, except a more urgent one that is put later.
+//! Due times and pauses go by the consumer's clock.
 //!
 //! # On the server
 //!
@@ -67,7 +68,7 @@
 //! | `<path>-dead/queue-<number>` | persistent | A dead letter, and after its framing the reason |
 //! | `<path>-locks/<item's name>` | ephemeral | The identity of the consumer that holds the item |
 //! | `<path>-locks/failures/<item's name>` | persistent | The count of its tries, from its first claim until it goes |
-//! | `<path>-locks/epoch-<zxid>` | persistent | Nothing. Its version and that of `<path>`, which consumers write once, show if `<path>` was made anew |
+//! | `<path>-locks/epoch-<zxid>` | persistent | Nothing. Consumers compare its version with that of `<path>`, to notice that the queue was deleted and created again |
 //! | `<path>-locks/{receipts,reservations,handlers}/*` | ephemeral | Nothing of value. They stand for writes in flight, puts that wait, and handlers of popped items |
 //!
 //! A priority, due time or id stands before the number, and a simple queue's items are `qn-<number>`. The folders

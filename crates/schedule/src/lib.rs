@@ -18,12 +18,15 @@
 //! # What it promises
 //!
 //! - **No tick starts twice, and runs of one job never overlap,** through crashes and partitions. A [`Tick`] is a
-//!   [`Hold`](zk_recipes_core::Hold), so a run that loses it is dropped before another can start.
-//! - **While a healthy instance is up, no tick is missed.** Nobody owns a job between its ticks, and an instance begins one only
+//!   [`Hold`](zk_recipes_core::Hold), so the future of a run that loses it is dropped before another can start. Threads and tasks that it
+//!   started go on. Only [`max_tries`](Schedule::max_tries) repeats a tick.
+//! - **While a healthy instance is up, and the job is neither running nor paused, no tick is missed.**
+//!   Nobody owns a job between its ticks, and an instance begins one only
 //!   once it has proved its lease. So one that is dead or sick delays no tick, unless it is in a run. Then the next
 //!   waits until its session has expired, or its work has returned: give work that may hang a timeout. One whose run has failed lets
 //!   the others go first for the next few ticks.
-//! - **After downtime or a long run, the latest missed tick runs once,** unless you [choose otherwise](Missed). A new job has no past.
+//! - **After downtime or a long run, the latest missed tick runs once,** unless you [choose otherwise](Missed). A new job runs no
+//!   tick from before it was made.
 //! - **A run that is cut short is recorded as such.** That includes one whose instance dies or is cut off in the round trip between
 //!   beginning the tick and starting the work. It is not tried again, [unless you say so](Schedule::max_tries).
 //! - **The servers' clock decides.** A tick begins only after they have stamped a write with a time at which it is due, so an instance
@@ -33,7 +36,7 @@
 //! - **Between ticks a job sends nothing and holds nothing.** It keeps one watch, and the last ten runs.
 //!
 //! While two versions of an expression meet in a deploy, each instance follows its own, and skips any tick that is no later than the
-//! last one begun. A new expression has no past either, unless the old one had missed a tick.
+//! last one begun. After a change of expression, earlier ticks do not run, unless the old expression had missed one.
 //!
 //! # On the server
 //!

@@ -1,5 +1,5 @@
-//! Locks, leader election, scheduled jobs, shards, queues, live configuration and discovery on ZooKeeper, for tokio. The
-//! recipes use Apache Curator's layouts, so Rust and Java services can share paths.
+//! Locks, leader election, scheduled jobs, shards, queues, live configuration and discovery on ZooKeeper, for tokio. Where
+//! Apache Curator has a recipe, it uses Curator's layout, so Rust and Java services can share paths.
 //!
 //! ```
 //! use zk_recipes::Client;
@@ -79,9 +79,9 @@
 //!
 //! # What all of them promise
 //!
-//! 1. **Never two holders.** A [`Hold`] ends before ZooKeeper can grant a rival, whatever is
-//!    partitioned or restarted, unless somebody deletes its node by hand. A process that is paused
-//!    between a check and an action needs the [`FencingToken`] too.
+//! 1. **Never two holders.** A [`Hold`] ends before ZooKeeper can grant a rival, through partitions
+//!    and restarts. That assumes sound clocks and server timing, as the manual's page on sessions spells out, and that
+//!    nobody deletes its node by hand. A process that is paused between a check and an action needs the [`FencingToken`] too.
 //! 2. **Nothing left behind.** After a dropped future, a panic or a lost reply, a lock's node and its
 //!    watches go as soon as a server is in reach, or with the session.
 //! 3. **Never silently stale.** A cache converges after any fault, and says whether it is live.
@@ -89,7 +89,7 @@
 //!    [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
 //! 5. **One handle for life.** The [`Client`] and every recipe outlast session expiry.
 //! 6. **Steady under load.** Callers wait their turn, so a busy client slows down and keeps its holds.
-//! 7. **The sick do not stop the healthy.** Whoever wins a place and cannot use it gives it up within about a
+//! 7. **The sick do not stop the healthy.** Whoever wins a place and cannot use it gives it up, usually within a
 //!    session timeout, and says why in the log and in [`Client::health`].
 //!
 //! To test your own service, `zk-recipes-sim` runs these recipes on a simulated ensemble, and

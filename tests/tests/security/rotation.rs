@@ -133,3 +133,11 @@ async fn a_password_is_changed_by_the_steps_in_the_manual() -> Result<()> {
     assert_eq!(refusals, [ErrorKind::InvalidAcl; 3]);
     Ok(())
 }
+
+#[test]
+fn a_key_that_is_given_in_place_of_its_path_stays_out_of_the_error() {
+    let error =
+        zk_recipes::Tls::trusting_file("-----BEGIN PRIVATE KEY-----\nc2VjcmV0").unwrap_err();
+    let shown = format!("{error} {error:?}");
+    assert!(shown.contains("needs a path") && !shown.contains("c2VjcmV0"), "{shown}");
+}
