@@ -7,6 +7,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -14,6 +15,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, watch};
 
 use tracing::{error, info};
+use zk_recipes_core::internal::Local;
 use zk_recipes_core::recipe::{OwnedNode, Session, backoff, sleep, timeout, unless};
 use zk_recipes_core::{Bytes, Client, CreateMode, Error, ErrorKind, Result, Stat, path};
 
@@ -21,6 +23,10 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long an owner in this client that has just been dropped gets to give up the path.
 const HANDOVER: Duration = Duration::from_secs(1);
+
+/// Has a clone for each node that a client is storing.
+#[derive(Default)]
+struct Storing(Arc<()>);
 
 /// Which sort of node is kept.
 pub(crate) enum Kind {
@@ -122,10 +128,14 @@ impl NodeTask {
         let mut pauses = backoff(&self.client, FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             let desired = changes.borrow_and_update().clone();
+            let storing: Local<Storing> = self.client.local("");
+            let own = Arc::clone(&storing.0);
             let stored = match self.ttl() {
                 Some(ttl) => self.store_with_ttl(session, &desired.data, ttl).await,
                 None => self.store_ephemeral(session, &desired.data, owned).await,
             };
+            drop(own);
+            let is_in_a_crowd = Arc::strong_count(&storing.0) > 1;
             let refusal = match &stored {
                 Ok(()) => None,
                 Err(error) if error.is_outcome_unknown() => continue,
@@ -142,7 +152,7 @@ impl NodeTask {
                 biased;
                 () = session.ended() => self.note_presence(false),
                 Ok(()) = changes.changed() => {}
-                () = self.until_deleted(session, owned, refusal) => {}
+                () = self.until_deleted(session, owned, refusal, is_in_a_crowd) => {}
                 Some(()) = OptionFuture::from(must_retry.then(|| pauses.pause())) => {}
                 Some(()) = OptionFuture::from(renewal.map(|it| sleep(&self.client, it))) => {}
             }
@@ -155,11 +165,14 @@ impl NodeTask {
         session: &Session,
         owned: &mut Option<OwnedNode>,
         refusal: Option<ErrorKind>,
+        is_in_a_crowd: bool,
     ) {
         let is_there = self.actual.borrow().is_present || refusal == Some(ErrorKind::Conflict);
         let deleted = match owned {
             // The watches of many new nodes would hold up the creates of the rest.
-            Some(node) => node.deleted_unless_brief().await,
+            Some(node) if is_in_a_crowd => node.deleted_unless_brief().await,
+            // A node that is watched takes one round trip less to remove.
+            Some(node) => node.deleted().await,
             None if is_there => {
                 session.wait_for_node(&self.path, |stat| stat.is_none().then_some(())).await
             }
