@@ -124,7 +124,9 @@ pub fn choose(seed: u64, only: Option<&str>, has_sick_worker: bool) -> Vec<&'sta
         return all.iter().filter(|entry| entry.name == name).collect();
     }
     let (first, second) = (&all[(seed % all.len() as u64) as usize], pick(all));
-    if !has_sick_worker && one_in(10) && first.name != second.name {
+    // The schedule's workers have clocks that jump, and a delay queue goes by its consumer's clock.
+    let clash = ["queue", "schedule"].iter().all(|name| [first.name, second.name].contains(name));
+    if !has_sick_worker && one_in(10) && first.name != second.name && !clash {
         vec![first, second]
     } else {
         vec![first]
