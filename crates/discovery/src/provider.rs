@@ -192,7 +192,7 @@ impl ServiceProvider {
     /// The instance for `key`, whatever the strategy. When an instance comes, goes or is set aside, only its own keys move.
     ///
     /// The answer follows from the ids and weights of the [candidates](Self::candidates) alone, so it is the same in every process
-    /// and release that has the same ones. Give an instance an id that outlasts a restart, and it gets its keys back. The first
+    /// and release that has the same ones. Give an instance [an id](ServiceInstance::with_id) that outlasts a restart, and it gets its keys back. The first
     /// call after a change takes some milliseconds.
     pub fn pick_by_key(&self, key: &str) -> Option<Arc<ServiceInstance>> {
         self.with_candidates(|candidates| candidates.pool.by_key(key).cloned())

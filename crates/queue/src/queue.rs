@@ -107,7 +107,10 @@ impl<T, K: Kind> Queue<T, K> {
 
     /// Lets nothing pass the first item until it is acknowledged or dead: not while another consumer holds it, nor
     /// while it waits for a retry. Set it on all consumers; Java's do not know of it. A more urgent item that is put
-    /// later becomes the first at once. Clones from before this call do not share what the handle knows from now on.
+    /// later becomes the first at once. A first item that dies lets the next go on, so raise [`max_tries`](Self::max_tries) if none
+    /// may be skipped.
+    ///
+    /// Clones from before this call do not share what the handle knows from now on.
     #[must_use]
     pub fn strict_order(self) -> Self {
         Self::of(&self.engine.client, Settings { is_strict: true, ..self.engine.settings.clone() })

@@ -38,12 +38,14 @@
 //! | Live configuration | [`cache::NodeCache`] | `cache` |
 //! | A local copy of many nodes | [`cache::PathChildrenCache`], [`cache::ChildNamesCache`], [`cache::TreeCache`] | `cache` |
 //! | To register a service, or find one | [`discovery::ServiceRegistry`] | `discovery` |
+//! | The same instance for the same key | [`discovery::ServiceProvider::pick_by_key`] | `discovery` |
 //! | To know who else is running | [`discovery::GroupMember`] | `discovery` |
 //! | A node that stays while I run | [`discovery::PersistentNode`] | `discovery` |
 //! | To start or finish together | [`barrier::Barrier`], [`barrier::DoubleBarrier`] | `barrier` |
 //! | A shared number or value | [`counter::AtomicCounter`], [`counter::SharedValue`] | `counter` |
 //! | Unique numbers, with few requests | [`counter::CachedCounter`] | `counter` |
 //! | To hand out jobs, with retries | [`queue::Queue`], [`queue::Consumer`] | `queue` |
+//! | Jobs strictly in order | [`queue::Queue::strict_order`] | `queue` |
 //! | Jobs by priority, for later, or to cancel | [`queue::PriorityQueue`], [`queue::DelayQueue`], [`queue::IdQueue`] | `queue` |
 //! | Plain reads, writes and watches | [`Client`] | |
 //! | A client for each tenant | [`Client::scoped`] | |
