@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug_span};
-use zk_recipes_core::recipe::{Reader, now, spawn};
+use zk_recipes_core::recipe::{Instant, Reader, now, spawn};
 use zk_recipes_core::{Bytes, Client, Error, ErrorKind, Result, Updates};
 
 use crate::engine::{Engine, Waiter};
@@ -100,19 +100,24 @@ impl<T> Cache<T> {
 
     /// Whether it is loading, live or stale.
     pub fn status(&self) -> Status {
-        let published = self.0.snapshots.borrow().status;
-        self.checked(published)
+        let published = self.0.snapshots.borrow();
+        let (status, deadline) = (published.status, published.deadline);
+        drop(published);
+        self.checked(status, deadline)
     }
 
     /// Its contents and status now.
     pub fn snapshot(&self) -> Snapshot<T> {
         let published = self.0.snapshots.borrow().clone();
-        Snapshot { status: self.checked(published.status), ..published }
+        Snapshot { status: self.checked(published.status, published.deadline), ..published }
     }
 
     /// Straight after the process was frozen, the cache's task has not yet noticed how far behind it is.
-    fn checked(&self, published: Status) -> Status {
-        let is_behind = || now(&self.0.client) >= self.0.reader.current_until();
+    fn checked(&self, published: Status, deadline: Option<Instant>) -> Status {
+        let is_behind = || {
+            let now = now(&self.0.client);
+            now >= self.0.reader.current_until() || deadline.is_some_and(|it| now >= it)
+        };
         if published == Status::Live && is_behind() { Status::Stale } else { published }
     }
 

@@ -76,6 +76,7 @@ impl<T: Value> Engine<T> {
         let mut waiters = Vec::<Waiter>::new();
         loop {
             let has_backlog = self.take_events();
+            self.publisher.set_deadline(has_backlog.then_some(self.live_until));
             let is_following = matches!(self.state, State::Following(_));
             let (client, began) = (&self.client, now(&self.client));
             let look_at =
@@ -106,6 +107,7 @@ impl<T: Value> Engine<T> {
                 // The ACL may have just been mended, which no event tells.
                 changed.insert(self.replica.root().to_owned());
             }
+            self.publisher.set_deadline(Some(self.live_until));
             let is_read = self.read().await;
             if is_read {
                 // Events that came during the read are the only ones that it does not cover.
@@ -114,6 +116,7 @@ impl<T: Value> Engine<T> {
                 if !self.take_events() && matches!(self.state, State::Following(_)) {
                     self.live_until = current_now;
                 }
+                self.publisher.set_deadline(Some(self.live_until));
                 self.publisher.refusal.clone_from(&self.replica.refusal);
                 self.publisher.publish(&self.replica.nodes, now(&self.client) < self.live_until);
             } else {

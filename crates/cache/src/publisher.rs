@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::watch;
+use zk_recipes_core::recipe::Instant;
 use zk_recipes_core::{Client, Error};
 
 use crate::snapshot::Nodes;
@@ -50,6 +51,14 @@ impl<T> Publisher<T> {
                 self.revision.fetch_add(1, Ordering::Release);
             }
             std::mem::replace(&mut snapshot.status, status) != status || has_changed
+        });
+    }
+
+    /// It wakes no subscriber.
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.snapshots.send_if_modified(|snapshot| {
+            snapshot.deadline = deadline;
+            false
         });
     }
 

@@ -8,6 +8,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use zk_recipes_core::recipe::Instant;
 use zk_recipes_core::{Bytes, Error, path};
 
 use crate::Entry;
@@ -34,11 +35,19 @@ pub struct Snapshot<T = Bytes> {
     pub(crate) outages: u64,
     /// Why the cache may not list its path.
     pub(crate) refusal: Option<Error>,
+    /// While events have been taken and not yet read: when that makes it stale, even if the engine does not run to say so.
+    pub(crate) deadline: Option<Instant>,
 }
 
 impl<T> Snapshot<T> {
     pub(crate) fn empty() -> Self {
-        Self { nodes: Nodes::new(), status: Status::Loading, outages: 0, refusal: None }
+        Self {
+            nodes: Nodes::new(),
+            status: Status::Loading,
+            outages: 0,
+            refusal: None,
+            deadline: None,
+        }
     }
 
     /// The cache's status at that time.
