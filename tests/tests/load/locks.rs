@@ -222,7 +222,8 @@ async fn a_holder_shows_its_own_identity_in_a_node_that_it_has_taken_over() -> R
 #[tokio::test(flavor = "multi_thread")]
 async fn twenty_thousand_keys_at_once_take_under_four_writes_each() -> Result<()> {
     let (rig, _alone) = (Rig::new().await?, alone().await);
-    let (client, proxy) = rig.proxied_with(SHORT_SESSION).await?;
+    // Heartbeats share this one thread with all the tasks, whose polls take seconds in a debug build on a busy machine.
+    let (client, proxy) = rig.proxied_with(SHORT_SESSION * 2).await?;
     let unrelated = Mutex::new(&client, rig.at("unrelated")).lock().await?;
     let mut tasks = JoinSet::new();
     for key in 0..20_000 {
