@@ -167,7 +167,8 @@ async fn a_release_with_500_waiters_wakes_only_a_few() -> Result<()> {
                 let guard: Box<dyn Send> = match kind {
                     "/mutex" => Box::new(Mutex::new(&client, kind).lock().await?),
                     "/write" => Box::new(RwLock::new(&client, kind).write().await?),
-                    _ => Box::new(Semaphore::new(&client, kind, 1).acquire(1).await?),
+                    // Callers for one permit each would share nodes.
+                    _ => Box::new(Semaphore::new(&client, kind, 2).acquire(2).await?),
                 };
                 anyhow::Ok(guard)
             });

@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::time::SystemTime;
 
 use tracing::warn;
-use zk_recipes_core::recipe::{HoldOptions, Lease, Session, now, run_work, unless};
+use zk_recipes_core::recipe::{HoldOptions, Lease, Session, now, run_work, timeout, unless};
 use zk_recipes_core::{
     Client, ErrorKind, Guard, Hold, Json, Result, Transaction, WorkEnd, WorkOutput, path,
 };
@@ -128,7 +128,12 @@ impl Due {
             Json(&history),
             version.wrapping_add(1),
         );
-        if guard.commit_and_release(record.clone()).await.is_err() {
+        // A link that is too narrow for the record must not keep the claim. The run then counts as cut short.
+        let limit = guard.session().timeout();
+        if timeout(client, limit, guard.commit_and_release(record.clone()))
+            .await
+            .is_some_and(|it| it.is_err())
+        {
             // Without the hold, the version still keeps it from overwriting a later run. If this fails too, the run counts as cut short.
             let _ = client.commit(record.idempotent()).await;
         }
