@@ -15,8 +15,8 @@ use crate::telemetry;
 use crate::tick::Due;
 use crate::turns::Turns;
 
-/// After a failure it lets others go first for this many runs, and after each further one for twice as many, up to the second number.
-const RUNS_YIELDED: (i32, i32) = (4, 16);
+/// After a failure it lets others go first for this many runs.
+const RUNS_YIELDED: i32 = 32;
 
 /// In milliseconds. A record that is this far ahead of the servers' clock was stamped by one that was wrong.
 const FAR_AHEAD: i64 = 60_000;
@@ -53,7 +53,6 @@ pub(crate) struct Instance<'a> {
 
 /// Failures in a row.
 struct Failures {
-    runs_yielded: i32,
     /// The history's version at the last. Each run raises that twice.
     at: i32,
     problem: Option<Problem>,
@@ -155,7 +154,6 @@ impl<'a> Instance<'a> {
     }
 
     pub(crate) fn note_outcome(&mut self, outcome: &RunOutcome) {
-        let (first, most) = RUNS_YIELDED;
         let text = || {
             format!(
                 "job {:?}: letting other instances go first, as its runs keep failing",
@@ -164,7 +162,6 @@ impl<'a> Instance<'a> {
         };
         let earlier = self.failures.take();
         self.failures = (*outcome != RunOutcome::Succeeded).then(|| Failures {
-            runs_yielded: earlier.as_ref().map_or(first, |it| (it.runs_yielded * 2).min(most)),
             at: self.seen,
             problem: earlier.is_some().then(|| report(self.client, &text())),
         });
@@ -184,8 +181,7 @@ impl<'a> Instance<'a> {
 
     fn is_yielding(&mut self) -> bool {
         let Some(failures) = &mut self.failures else { return false };
-        let is_yielding =
-            (0..=failures.runs_yielded * 2).contains(&self.seen.wrapping_sub(failures.at));
+        let is_yielding = (0..=RUNS_YIELDED * 2).contains(&self.seen.wrapping_sub(failures.at));
         failures.problem.take_if(|_| !is_yielding);
         is_yielding
     }

@@ -24,7 +24,7 @@
 //!   Nobody owns a job between its ticks, and an instance begins one only
 //!   once it has proved its lease. So one that is dead or sick delays no tick, unless it is in a run. Then the next
 //!   waits until its session has expired, or its work has returned: give work that may hang a timeout. One whose run has failed lets
-//!   the others go first for the next few ticks.
+//!   the others go first for the next 32 ticks.
 //! - **After downtime or a long run, the latest missed tick runs once,** unless you [choose otherwise](Missed). A new job runs no
 //!   tick from before it was made.
 //! - **A run that is cut short is recorded as such.** That includes one whose instance dies or is cut off in the round trip between
