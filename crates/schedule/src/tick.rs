@@ -76,8 +76,12 @@ impl Due {
                     return Ok(None);
                 }
                 let claim = path::join(&job, RUNNING);
-                let claimed =
-                    session.try_claim_with(&claim, session.client().identity(), steps).await;
+                let claiming = session.try_claim_with(&claim, session.client().identity(), steps);
+                // On ZooKeeper 3.4 the claim comes first, and must not stay while a narrow link fails to carry the rest.
+                let Some(claimed) = timeout(session.client(), session.timeout(), claiming).await
+                else {
+                    return Ok(None);
+                };
                 let Some(Some(Some(node))) =
                     unless(ErrorKind::NoNode, unless(ErrorKind::BadVersion, claimed))?
                 else {

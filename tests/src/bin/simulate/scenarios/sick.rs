@@ -272,7 +272,9 @@ impl Contest {
         }
         // A worker that is slow, and yet does its part, is entitled to its turns.
         if !has_worked {
-            let is_fair = healthy * 10 >= samples * 9 || !rest.is_zero();
+            // Before each tick, instances wait at random for up to a twentieth of the shortest period here.
+            let twentieths = if self.place == Place::Schedule { 17 } else { 18 };
+            let is_fair = healthy * 20 >= samples * twentieths || !rest.is_zero();
             ensure!(is_fair, "the healthy had the place only {healthy} times of {samples}");
             ensure!(
                 has_said_why || !was_in_the_way,
