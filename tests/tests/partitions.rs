@@ -161,7 +161,8 @@ async fn when_the_holders_node_is_deleted_it_hears_so_from_a_watch() -> Result<(
     let rig = Rig::new().await?;
     let holder = connect_with(&rig.server.connect_string(), Duration::from_secs(60)).await?;
     let holds = take_all(&holder, &rig.path).await?;
-    rig.until_watches(KINDS.len() + 1).await?;
+    // The latch also watches for a request to hand over.
+    rig.until_watches(KINDS.len() + 2).await?;
     for held in holds {
         rig.admin.delete(held.hold.node()).await?;
         // The event comes before this reply, and long before any heartbeat is due.

@@ -81,7 +81,7 @@ impl<'a> Instance<'a> {
     pub(crate) async fn until_due(&mut self, session: &Session) -> Result<Due> {
         let (client, claim) = (session.client(), &path::join(self.job, RUNNING));
         loop {
-            let is_yielding = self.is_yielding();
+            let (is_yielding, began) = (self.is_yielding(), self.clock.estimate());
             let turn = self.turns.take(session, is_yielding, self.spacing() / 2).await;
             let (definition, version) = self.definition(session).await?;
             let Some(Node { value: history, stat }) = self.history(session).await? else {
@@ -116,6 +116,10 @@ impl<'a> Instance<'a> {
             self.note_latest(history.through.max(since).max(resumed).max(requested));
             let mut next = plan.next(self.clock.estimate());
             if let Next::Begin(_) = next {
+                // A pause that began before the run was due has not let the others go first.
+                if is_yielding && !matches!(plan.next(began), Next::Begin(_)) {
+                    continue;
+                }
                 if (history.is_running() || self.tried == Some(stat.version))
                     && client.exists(claim).await?.is_some_and(|it| it.ephemeral_owner != 0)
                 {
