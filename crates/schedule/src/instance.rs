@@ -164,8 +164,9 @@ impl<'a> Instance<'a> {
                 self.job
             )
         };
+        // A run that was cut short says nothing against this instance's work.
         let earlier = self.failures.take();
-        self.failures = (*outcome != RunOutcome::Succeeded).then(|| Failures {
+        self.failures = matches!(outcome, RunOutcome::Failed(_)).then(|| Failures {
             at: self.seen,
             problem: earlier.is_some().then(|| report(self.client, &text())),
         });
